@@ -26,11 +26,11 @@ import corefit
 from benchmarks.files import GROUP_ROWS, written
 from benchmarks.relay import counted_client
 from benchmarks.timing import seconds
-from corefit.engines.base import Fold
+from corefit.coresets.sampling import Gather
+from corefit.engines.base import MapReduce
 from corefit.engines.dask import Dask, local_cluster
 from corefit.engines.dataset import unchanged
 from corefit.parallel import cores
-from corefit.passes.gather import Gather
 
 ALPHA, GAP = 0.5, 1e-6  # this alpha is dask-ml's C = 1
 PROJECTED_ROWS, PROJECTED_WORKERS = 10**10, 100
@@ -98,9 +98,9 @@ class NoRows:
 
 def print_projection(sizes: list[int], times: list[float], passes: int, workers: int) -> None:
     """T = fixed + rows·per_row / workers + passes·parts·per_part, from two fits and a pass over empty parts."""
-    slope = (times[1] - times[0]) / (sizes[1] - sizes[0])
-    per_row, fixed = slope * workers, max(times[0] - slope * sizes[0], 0)
-    per_part = seconds(lambda: Dask().fold(Fold(Gather(), unchanged), [NoRows()] * 1000, lambda: None)) / 1000
+    grad = (times[1] - times[0]) / (sizes[1] - sizes[0])
+    per_row, fixed = grad * workers, max(times[0] - grad * sizes[0], 0)
+    per_part = seconds(lambda: Dask().fold(MapReduce(Gather(), unchanged), [NoRows()] * 1000, lambda: None)) / 1000
     reading = PROJECTED_ROWS * per_row / PROJECTED_WORKERS
     scheduling = passes * PROJECTED_ROWS / GROUP_ROWS * per_part
     print("\n| Cost | Measured here | Projection for 10¹⁰ rows on 100 workers, seconds |\n|---|---|---|")

@@ -63,12 +63,12 @@ def read_only(path: Path) -> None:
 
 def gradient_pass(path: Path, small: Path) -> Callable[[], object]:
     """The loss and its gradient on all rows of `path`, opening included: the pass that `fit` repeats."""
-    from corefit.data.reading import Roles
+    from corefit.coresets.survey import survey
+    from corefit.design.problem import Settings
     from corefit.engines.dataset import Prepare, Scanner
     from corefit.engines.threads import Threads
-    from corefit.methods.study import survey
-    from corefit.passes.derivatives import Derivatives
-    from corefit.settings import Settings
+    from corefit.io.roles import Roles
+    from corefit.solvers.derivatives import Derivatives
 
     def scanner(file: Path) -> Scanner:
         return Scanner(Threads().open(file, Roles("y")), Threads())

@@ -33,8 +33,8 @@ class Case:
 
     def objective(self, theta: np.ndarray, points: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """F/n and its gradient, written apart from corefit's own."""
-        (f, slope), t, shares = CURVES[self.loss], points @ theta, weights / len(self.data.x)
-        return shares @ f(t) + theta @ theta / self.k, (shares * slope(t)) @ points + 2 * theta / self.k
+        (f, grad), t, shares = CURVES[self.loss], points @ theta, weights / len(self.data.x)
+        return shares @ f(t) + theta @ theta / self.k, (shares * grad(t)) @ points + 2 * theta / self.k
 
     def solve(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
         start, arguments = np.zeros(points.shape[1]), (points, weights)

@@ -6,28 +6,28 @@ from typing import TYPE_CHECKING, Any
 from corefit.errors import CorefitError, CorefitWarning
 
 if TYPE_CHECKING:
-    from corefit.api import build, fit, fit_path
-    from corefit.coreset import Coreset
-    from corefit.data.table import Table
-    from corefit.evaluation import Evaluation, evaluate
-    from corefit.loading import load
-    from corefit.merging import merge
-    from corefit.model import Model
-    from corefit.stream import Stream
+    from corefit.api import build, fit, fit_path, load
+    from corefit.coresets.coreset import Coreset
+    from corefit.coresets.merge import merge
+    from corefit.coresets.stream.stream import Stream
+    from corefit.evaluation.evaluate import evaluate
+    from corefit.evaluation.result import Evaluation
+    from corefit.io.table import Table
+    from corefit.models.model import Model
 
 # Each name is imported on first use, so that `import corefit` and `corefit --help` are quick.
 _HOMES = {
-    "Coreset": "coreset",
-    "Evaluation": "evaluation",
-    "Model": "model",
-    "Stream": "stream",
-    "Table": "data.table",
+    "Coreset": "coresets.coreset",
+    "Evaluation": "evaluation.result",
+    "Model": "models.model",
+    "Stream": "coresets.stream.stream",
+    "Table": "io.table",
     "build": "api",
-    "evaluate": "evaluation",
+    "evaluate": "evaluation.evaluate",
     "fit": "api",
     "fit_path": "api",
-    "load": "loading",
-    "merge": "merging",
+    "load": "api",
+    "merge": "coresets.merge",
 }
 _MODULES = ("estimators", "losses", "penalties", "theory")
 

@@ -32,7 +32,7 @@ def to_host(array: Array) -> NDArray[Any]:
     return np.from_dlpack(array.cpu()) if hasattr(array, "cpu") else np.from_dlpack(array, device="cpu")
 
 
-def beside(values: Any, array: Array) -> Array:
+def to_device_of(values: Any, array: Array) -> Array:
     """Host `values` as an array on the device of `array`."""
     return namespace(array).asarray(values, device=array.device)
 
@@ -40,3 +40,7 @@ def beside(values: Any, array: Array) -> Array:
 def total(array: Array) -> float:
     """The sum of every entry."""
     return float(namespace(array).sum(array))
+
+
+def is_device_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and hasattr(value, "device") and not isinstance(value, np.ndarray)

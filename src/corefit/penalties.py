@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from corefit.arguments import by_name
 from corefit.arrays import Floats
 from corefit.errors import CorefitError
-from corefit.naming import by_name
 
 __all__ = ["ElasticNet"]
 

@@ -12,8 +12,8 @@ import pytest
 
 import corefit
 from corefit.cli.app import COMMANDS
+from corefit.coresets.registry import METHODS
 from corefit.losses.registry import LOSSES
-from corefit.methods.registry import METHODS
 
 MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from corefit.engines.base import Fold
+from corefit.engines.base import MapReduce
 from corefit.engines.dataset import unchanged
 
 
@@ -19,4 +19,4 @@ class Bracket:
     ],
 )
 def test_states_merge_from_left_to_right_in_groups_of_eight(states, expected):
-    assert Fold(Bracket(), unchanged).tree(iter(states), len(states)) == expected
+    assert MapReduce(Bracket(), unchanged).tree(iter(states), len(states)) == expected

@@ -6,21 +6,21 @@ import pytest
 
 import corefit
 from benchmarks.tables import CASES
-from corefit.data.reading import Roles
+from corefit.coresets.survey import survey
+from corefit.design.problem import Settings
 from corefit.engines.dataset import Scanner
 from corefit.engines.threads import Threads
 from corefit.evaluation.leaks import warn_of_leaks
-from corefit.methods.study import survey
-from corefit.settings import Settings
+from corefit.io.roles import Roles
 
 ROWS = 20_000
 
 
 def leaks(data, target, loss="auto"):
     engine = Threads(1)
-    study = survey(Scanner(engine.open(data, Roles(target)), engine), Settings.checked(loss, "l2", 1.0), 0)
+    context = survey(Scanner(engine.open(data, Roles(target)), engine), Settings.checked(loss, "l2", 1.0), 0)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        warn_of_leaks(study.problem, study.pilot)
+        warn_of_leaks(context.problem, context.pilot)
     return [str(warning.message) for warning in caught if warning.category is corefit.CorefitWarning]
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from corefit import CorefitError
 from corefit.losses import Monotone
-from corefit.losses.kinked import Kinked, Rounded
+from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.losses.registry import LOSSES, as_loss
 from corefit.penalties import PENALTIES, as_penalty
 from tests import oracle
@@ -31,13 +31,13 @@ def test_the_oracle_covers_both_registries():
 def test_derivatives_match_finite_differences(name):
     loss = as_loss(name)
     y, z = rows(loss)
-    loss = Rounded(loss, 0.3) if isinstance(loss, Kinked) else loss
-    slope, bend = loss.derivatives(y, z)
+    loss = SmoothedLoss(loss, 0.3) if isinstance(loss, NonSmoothLoss) else loss
+    grad, hess = loss.derivatives(y, z)
     for k, step in enumerate(1e-6 * np.eye(z.shape[1])):
         rise = (loss.value(y, z + step) - loss.value(y, z - step)).sum(axis=1)
         turn = (loss.derivatives(y, z + step)[0] - loss.derivatives(y, z - step)[0])[:, k]
-        np.testing.assert_allclose(slope[:, k], rise / 2e-6, rtol=1e-6, atol=1e-6)
-        np.testing.assert_allclose(bend[:, k], turn / 2e-6, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(grad[:, k], rise / 2e-6, rtol=1e-6, atol=1e-6)
+        np.testing.assert_allclose(hess[:, k], turn / 2e-6, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", oracle.LOSSES)

@@ -7,10 +7,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 import corefit
-from corefit.data.batch import Batch
-from corefit.engines.base import Fold
+from corefit.design.batch import RawBatch
+from corefit.design.draws import Draws
+from corefit.engines.base import MapReduce
 from corefit.engines.threads import Threads
-from corefit.sampling.draws import Draws
 from corefit.selection.folds import RandomFolds
 from tests.oracle import table
 
@@ -18,7 +18,7 @@ ALPHAS = [1e5, 3e3, 100.0, 3.0, 0.1]
 
 
 def folds_of(count, seed, folds):
-    rows = Batch(np.empty((count, 0)), (), None, None, None, 0, range(count))
+    rows = RawBatch(np.empty((count, 0)), (), None, None, None, 0, range(count))
     return RandomFolds(folds, Draws(seed).stage("folds")).of(rows)
 
 
@@ -70,9 +70,9 @@ def test_files_give_one_choice_at_any_thread_count_and_every_pass_pickles(tmp_pa
         frame[8000 * part : 8000 * (part + 1)].to_parquet(tmp_path / f"{part}.parquet")
     options = {"alpha": "auto", "holdout": 0.1, "seed": 1}
     first = corefit.fit(tmp_path, "y", engine="threads:3", **options)
-    call = Fold.__call__
+    call = MapReduce.__call__
     monkeypatch.setattr(Threads, "local", False)
-    monkeypatch.setattr(Fold, "__call__", lambda work, part: call(pickle.loads(pickle.dumps(work)), part))
+    monkeypatch.setattr(MapReduce, "__call__", lambda work, part: call(pickle.loads(pickle.dumps(work)), part))
     second = corefit.fit(tmp_path, "y", engine="threads:1", **options)
     np.testing.assert_allclose(first.validation["losses"], second.validation["losses"], rtol=1e-9)
     first.save(tmp_path / "model.json")

@@ -6,7 +6,7 @@ from sklearn.linear_model import Lasso
 
 import corefit
 from corefit.engines.dataset import Dataset
-from corefit.passes.together import Together
+from corefit.solvers.derivatives import Together
 from tests.oracle import Oracle, table
 
 

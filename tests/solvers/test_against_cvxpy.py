@@ -3,8 +3,8 @@ import pytest
 from scipy import optimize, sparse, special
 
 import corefit
-from corefit.linalg import gram
 from corefit.losses import Monotone
+from corefit.solvers import gram
 from tests.oracle import LOSSES, PENALTIES, Oracle, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate", "error::corefit.CorefitWarning")

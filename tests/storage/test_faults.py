@@ -12,10 +12,10 @@ import pytest
 
 import corefit
 from corefit import CorefitError, Stream, Table
-from corefit.storage import envelope
-from corefit.storage.kinds import saved_kind
-from corefit.storage.models import _canonical
-from corefit.storage.spreadsheet import as_text
+from corefit.io.output import as_text
+from corefit.models import envelope
+from corefit.models.envelope import saved_kind
+from corefit.models.storage import _canonical
 
 ROWS = pa.table({"x": [1.0, 2, 4, 8], "@city": ["=1+1", "b", "-b", "b"], "y": [0, 1, 0, 1]})
 LOADERS = {"coreset": corefit.load, "model": corefit.load, "stream": Stream.load}

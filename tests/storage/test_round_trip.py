@@ -17,7 +17,7 @@ from scipy import sparse
 
 import corefit
 from corefit import CorefitError, Table
-from corefit.data.batch import Batch, Factor
+from corefit.design.batch import Factor, RawBatch
 from corefit.losses import Huber, Monotone, Quantile
 from corefit.penalties import ElasticNet
 from tests.oracle import LOSSES, PENALTIES, table
@@ -29,7 +29,7 @@ def assert_equal(first, second):
     """Field by field, so that a field which a format forgets is noticed."""
     if isinstance(first, Factor):
         assert [first.levels[code] for code in first.codes] == [second.levels[code] for code in second.codes]
-    elif isinstance(first, Batch):
+    elif isinstance(first, RawBatch):
         for name in ("numbers", "categories", "target", "weights", "offset", "sources", "positions"):
             assert_equal(getattr(first, name), getattr(second, name))
         assert first.numbers.dtype == second.numbers.dtype

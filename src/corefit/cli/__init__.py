@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from corefit.cli.endings import run_to_end
+from corefit.cli.exit_codes import run_to_end
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,14 +5,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperCommand
 
-from corefit.cli.build import build
+from corefit.cli.commands import build, evaluate, fit, info, merge, predict
 from corefit.cli.demo import demo
-from corefit.cli.evaluate import evaluate
-from corefit.cli.fit import fit
-from corefit.cli.flags import flattened
-from corefit.cli.info import info
-from corefit.cli.merge import merge
-from corefit.cli.predict import predict
+from corefit.cli.options import flattened
 from corefit.errors import CorefitError
 
 COMMANDS = (fit, predict, evaluate, build, merge, info, demo)

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 from corefit.cli import options
 from corefit.cli.printing import gap_figure, show_heading, show_json, show_note, show_table
 from corefit.errors import missing_extra
-from corefit.files import written_whole
+from corefit.io.paths import written_whole
 
 TARGET = "arr_delay > 15"
 FEATURES = ("dep_delay", "distance", "hour", "air_time", "carrier", "origin", "month")
@@ -32,8 +32,8 @@ def demo(
     from dataclasses import asdict
 
     import corefit
+    from corefit.arguments import checked_seed
     from corefit.cli.contest import RUNS, contest
-    from corefit.settings import checked_seed
 
     seed = checked_seed(seed)
     landed = "arr_delay IS NOT NULL AND air_time IS NOT NULL"

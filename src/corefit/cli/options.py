@@ -1,11 +1,120 @@
-"""The flags that commands share."""
+"""The flags that commands share, and the way from a flag's text to a Python argument."""
 
-from dataclasses import dataclass
+import csv
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
 from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from corefit.cli.flags import Flags, section
+from corefit.errors import CorefitError
+
+
+def items(texts: list[str]) -> list[str]:
+    """From a flag that may be repeated and may list several: `a,b`. An item with a comma goes in double quotes."""
+    rows = (next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True)) for text in texts)
+    return [item.strip() for row in rows for item in row or [""]]
+
+
+def numbers(flag: str, texts: list[str], example: str) -> list[float]:
+    try:
+        return [float(item) for item in items(texts)]
+    except ValueError:
+        raise CorefitError(f"{flag} takes {example}, not {','.join(texts)!r}.") from None
+
+
+def alphas(text: str) -> str | float | list[float]:
+    if text.strip().lower() == "auto":
+        return "auto"
+    values = numbers("--alpha", [text], "a number, auto, or a list such as 0.1,1,10")
+    return values[0] if len(values) == 1 else values
+
+
+def targets(texts: list[str]) -> str | list[str]:
+    return texts[0] if len(texts) == 1 else texts
+
+
+def formulas(texts: list[str]) -> dict[str, str]:
+    derived: dict[str, str] = {}
+    for text in texts:
+        name, _, expression = (part.strip() for part in text.partition("="))
+        if not name or not expression or name[-1] in "<>!":
+            raise CorefitError(f'--derive takes NAME=EXPRESSION, such as "log_size=ln(size)", not {text!r}.')
+        if name in derived:
+            raise CorefitError(f"--derive names {name!r} twice. Give each new column its own name.")
+        derived[name] = expression
+    return derived
+
+
+def class_weights(texts: list[str]) -> str | dict[str, float]:
+    if texts == ["balanced"]:
+        return "balanced"
+    pairs = [item.rpartition("=") for item in items(texts)]  # from the right, since a label may be <=50K
+    try:
+        weights = {label.strip(): float(weight) for label, _, weight in pairs}
+    except ValueError:
+        weights = {}
+    if len(weights) < len(pairs) or "" in weights:
+        raise CorefitError(
+            f"--class-weight takes balanced, or one weight a label such as yes=5,no=1, not {','.join(texts)!r}."
+        )
+    return weights
+
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    "target": targets,
+    "derive": formulas,
+    "alpha": alphas,
+    "class_weight": class_weights,
+    **dict.fromkeys(("features", "exclude", "categorical", "na", "names"), items),
+}
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Each field has the name of a Python argument. It is None unless it is given, so the library's default holds."""
+
+    def given(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value is not None and value != []}
+
+    def arguments(self) -> dict[str, Any]:
+        """What is given, as the library takes it."""
+        return {name: READERS[name](value) if name in READERS else value for name, value in self.given().items()}
+
+
+def section(title: str | None) -> Callable[..., Any]:
+    """Makes the options of one section of `--help`."""
+
+    def option(metavar: str | None, text: str, *spellings: str) -> Any:
+        return typer.Option(*spellings, metavar=metavar, help=text, rich_help_panel=title, show_default=False)
+
+    return option
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` as Typer needs it: with a parameter for each field of the `Flags` that it takes."""
+    groups: dict[str, type[Flags]] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if type(parameter.annotation) is type and issubclass(parameter.annotation, Flags):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        flags = {name: group(**{f.name: values.pop(f.name) for f in fields(group)}) for name, group in groups.items()}
+        command(**values, **flags)
+
+    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters])
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
 
 option = section(None)
 _columns, _reading = section("Rows and columns"), section("Reading files")

@@ -1,36 +1,37 @@
-"""A command's inputs and its output, checked before the long work."""
+"""A command's inputs, its output and its engine, each checked before the long work."""
 
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from corefit.cli.flags import Flags
+from corefit.cli.options import Flags, Running
 from corefit.errors import CorefitError
 
 if TYPE_CHECKING:
-    from corefit.data.table import Table
-    from corefit.model import Model
+    from corefit.io.table import Table
+    from corefit.models.model import Model
 
 SAVED = {"model": "a saved model", "coreset": "a saved coreset", "stream": "a stream's checkpoint"}
 
 
 def expanded(inputs: Sequence[str]) -> list[str]:
     """The files that paths, folders and quoted globs name."""
-    from corefit.data.paths import find_files
+    from corefit.io.paths import find_files
 
     return ["-" if file.path is None else file.name for file in find_files(list(inputs))]
 
 
 def table_of(inputs: Sequence[str], *groups: Flags, if_coreset: str | None) -> Table:
     """`if_coreset` is the remedy where a saved coreset, whose weights would be lost, cannot serve as plain rows."""
-    from corefit.data.table import Table
-    from corefit.storage.kinds import saved_kind
+    from corefit.io.table import Table
+    from corefit.models.envelope import saved_kind
 
     for name in expanded(inputs):
         if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
@@ -43,8 +44,8 @@ def table_of(inputs: Sequence[str], *groups: Flags, if_coreset: str | None) -> T
 
 
 def model_at(path: str) -> Model:
-    from corefit.loading import load
-    from corefit.model import Model
+    from corefit.api import load
+    from corefit.models.model import Model
 
     model = load(path)
     if not isinstance(model, Model):
@@ -72,7 +73,7 @@ def check_output(output: str | None, inputs: Sequence[str], *, folder: bool = Fa
 
 
 def check_coreset_output(output: str, inputs: Sequence[str]) -> None:
-    from corefit.storage.coresets import check_coreset_name
+    from corefit.coresets.storage import check_coreset_name
 
     check_coreset_name(output)
     check_output(output, inputs)
@@ -82,3 +83,34 @@ def _is_same(name: str, target: Path) -> bool:
     with suppress(OSError):
         return os.path.samestat(os.fstat(0) if name == "-" else Path(name).stat(), target.stat())
     return False
+
+
+def engine_name(running: Running) -> str | None:
+    name = running.engine.strip().lower() if running.engine else None if running.scheduler is None else "dask"
+    if running.scheduler is not None and name != "dask":
+        raise CorefitError(f"--scheduler is for --engine dask, not for {running.engine!r}. Leave one of them out.")
+    return name
+
+
+@contextmanager
+def started(running: Running) -> Iterator[dict[str, Any]]:
+    """Gives the `engine` and `progress` arguments, and holds any connection to a cluster open."""
+    from corefit.engines.dask import connected
+
+    name = engine_name(running)
+    progress = running.progress is not False and sys.stderr is not None and sys.stderr.isatty()
+    with ExitStack() as stack:
+        if name == "dask":
+            with _deaf_to_ctrl_c() if running.scheduler is None else nullcontext():
+                stack.enter_context(connected(running.scheduler))
+        yield {"engine": name, "progress": progress}
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Local workers inherit this, and so print no tracebacks of their own. The command stops them as it unwinds."""
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,27 +1,31 @@
-"""What an engine does, and the unit of work that it is given."""
+"""What an engine does, the unit of work that it is given, and the progress bar of a pass."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, Protocol
 
 import numpy as np
 
-from corefit.data.blocks import Pass, State
-from corefit.data.reading import Part, Reading, Roles
-from corefit.data.recipe import Recipe
+from corefit.design.encoded import Pass, State
+from corefit.design.spec import ColumnSpec
+from corefit.io.partitions import Partition, Reading
+from corefit.io.roles import Roles
 
 FAN_IN = 8
 
 
 @dataclass(frozen=True)
-class Fold(Generic[State]):
+class MapReduce(Generic[State]):
     """A pass over one part: `prepare` each batch, apply `task`, merge. It gives None for a part with no rows."""
 
     task: Pass[Any, State]
     prepare: Callable[[Any], Any]  # None from it skips the batch
 
-    def __call__(self, part: Part) -> State | None:
+    def __call__(self, part: Partition) -> State | None:
         state = None
         with np.errstate(over="ignore", invalid="ignore"):  # a trial step may overflow, and is then refused
             for batch in part.batches():
@@ -57,8 +61,23 @@ class Engine(Protocol):
     def local(self) -> bool:
         """Whether passes run in this process, so that it is worth keeping small inputs here."""
 
-    def open(self, data: Any, roles: Roles, recipe: Recipe | None = None, keep: Sequence[str] = ()) -> Reading:
+    def open(self, data: Any, roles: Roles, spec: ColumnSpec | None = None, keep: Sequence[str] = ()) -> Reading:
         """`data` as parts that this engine can run."""
 
-    def fold(self, work: Fold[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
+    def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         """The merge of `work(part)` over the parts in their order, each counted once. Calls `advance` for each."""
+
+
+@contextmanager
+def progress_bar(title: str, steps: int | None, shown: bool) -> Iterator[Callable[[], None]]:
+    """Gives the function to call after each step. Nothing is drawn unless standard error is a terminal or notebook."""
+    if not shown:
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)) as bar:
+        task = bar.add_task(title, total=steps)
+        yield lambda: bar.advance(task)

@@ -6,17 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, runtime_checkable
 
-from corefit.data.batch import Batch
-from corefit.data.blocks import Block, Pass, State
-from corefit.data.matrices import MatrixPart
-from corefit.data.parts import spans
-from corefit.data.reading import Reading
-from corefit.data.screening import screen
-from corefit.engines.base import Engine, Fold
-from corefit.engines.progress import progress_bar
+from corefit.design.batch import RawBatch
+from corefit.design.encoded import EncodedBatch, Pass, State
+from corefit.design.problem import Problem
+from corefit.engines.base import Engine, MapReduce, progress_bar
 from corefit.engines.threads import Threads
 from corefit.errors import CorefitError
-from corefit.problem import Problem
+from corefit.io.matrices import MatrixPartition
+from corefit.io.partitions import Reading, spans
+from corefit.io.screening import screen
 
 HELD_CELLS = 12_000_000  # a table this small is kept encoded between passes
 BULK_CELLS = 2**25  # from this many numbers on, compiled code saves about as much time as it takes to load
@@ -34,7 +32,7 @@ class Scanner:
         parts = self.reading.parts if parts is None else parts
         self.passes += 1
         with progress_bar(f"Pass {self.passes}", len(parts), self.progress) as advance:
-            state = self.engine.fold(Fold(task, prepare), parts, advance)
+            state = self.engine.fold(MapReduce(task, prepare), parts, advance)
         if state is None:
             raise CorefitError("There are no rows. Check the input and any `where` filter.")
         return state
@@ -42,8 +40,8 @@ class Scanner:
 
 def is_bulk(problem: Problem) -> bool:
     """Whether the rows are dense numbers, and very many."""
-    recipe = problem.encoding.recipe
-    return recipe.form != "sparse" and not recipe.categorical and problem.tally.rows * len(recipe.numeric) >= BULK_CELLS
+    spec = problem.encoding.spec
+    return spec.form != "sparse" and not spec.categorical and problem.summary.rows * len(spec.numeric) >= BULK_CELLS
 
 
 def unchanged(rows: Any) -> Any:
@@ -59,9 +57,9 @@ class Prepare:
     screened: bool = True  # False when the rows are known to be clean
     bulk: bool = False
 
-    def __call__(self, batch: Batch) -> Block | None:
+    def __call__(self, batch: RawBatch) -> EncodedBatch | None:
         if self.screened:
-            batch, _ = screen(batch, self.problem.encoding.recipe, self.sources)
+            batch, _ = screen(batch, self.problem.encoding.spec, self.sources)
         if not len(batch):
             return None
         return replace(self.problem.encoding.encode(self.problem.class_weighted(batch)), bulk=self.bulk)
@@ -71,23 +69,23 @@ class Prepare:
 class Sweeping(Protocol):
     """A pass that the compiled loop may run."""
 
-    def sweeps(self, block: Block) -> bool: ...
+    def sweeps(self, block: EncodedBatch) -> bool: ...
 
 
 class Dataset:
-    """The rows of a problem, as blocks. `problem.tally` is of these very rows."""
+    """The rows of a problem, as blocks. `problem.summary` is of these very rows."""
 
     def __init__(self, scanner: Scanner, problem: Problem) -> None:
         self.scanner = scanner
-        recipe, tally = problem.encoding.recipe, problem.tally
+        spec, summary = problem.encoding.spec, problem.summary
         in_place = scanner.reading.whole is not None
-        self.prepare = Prepare(problem, scanner.reading.sources, tally.skipped > 0 or not in_place, is_bulk(problem))
-        cells = tally.rows * (len(recipe.numeric) + 3 * len(recipe.categorical) + problem.encoding.outputs + 2)
+        self.prepare = Prepare(problem, scanner.reading.sources, summary.skipped > 0 or not in_place, is_bulk(problem))
+        cells = summary.rows * (len(spec.numeric) + 3 * len(spec.categorical) + problem.encoding.outputs + 2)
         self._worth_holding = scanner.engine.local and not in_place and cells <= HELD_CELLS
         self.threads = scanner.engine.count if isinstance(scanner.engine, Threads) else 1  # for work on samples
         self._held: list[_Held] | None = None
 
-    def run(self, task: Pass[Block, State]) -> State:
+    def run(self, task: Pass[EncodedBatch, State]) -> State:
         if self._held is not None:
             return self.scanner.scan(task, unchanged, self._held)
         if not self._worth_holding:
@@ -95,7 +93,7 @@ class Dataset:
         state, self._held = self.scanner.scan(_Holding(task), self.prepare)
         return state
 
-    def _parts_for(self, task: Pass[Block, State]) -> list[MatrixPart] | None:
+    def _parts_for(self, task: Pass[EncodedBatch, State]) -> list[MatrixPartition] | None:
         whole, prepare = self.scanner.reading.whole, self.prepare
         if whole is None or not prepare.bulk or prepare.screened or not self.scanner.engine.local:
             return None
@@ -103,14 +101,14 @@ class Dataset:
         if not (first and isinstance(task, Sweeping) and task.sweeps(first)):
             return None
         rows = min(max(SWEEP_CELLS // first.x.width, 1024), 2**17)
-        return [MatrixPart(whole, span, rows) for span in spans(len(whole), rows)]
+        return [MatrixPartition(whole, span, rows) for span in spans(len(whole), rows)]
 
 
 @dataclass(frozen=True)
 class _Held:
-    block: Block
+    block: EncodedBatch
 
-    def batches(self) -> Iterator[Block]:
+    def batches(self) -> Iterator[EncodedBatch]:
         yield self.block
 
 
@@ -118,9 +116,9 @@ class _Held:
 class _Holding(Generic[State]):
     """A pass that also keeps its blocks."""
 
-    task: Pass[Block, State]
+    task: Pass[EncodedBatch, State]
 
-    def __call__(self, block: Block) -> tuple[State, list[_Held]]:
+    def __call__(self, block: EncodedBatch) -> tuple[State, list[_Held]]:
         return self.task(block), [_Held(block)]
 
     def merge(self, first: tuple[State, list[_Held]], second: tuple[State, list[_Held]]) -> tuple[State, list[_Held]]:

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from corefit.arguments import by_name, checked_count
 from corefit.engines.base import Engine
 from corefit.engines.dask import Dask, is_collection
 from corefit.engines.threads import Threads
 from corefit.errors import CorefitError
-from corefit.naming import by_name
-from corefit.settings import checked_count
 
 ENGINES: dict[str, Callable[..., Engine]] = {
     "threads": Threads,

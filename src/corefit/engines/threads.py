@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from corefit.data.blocks import State
-from corefit.data.reading import Reading, Roles, open_rows
-from corefit.data.recipe import Recipe
-from corefit.engines.base import Fold
+from corefit.design.encoded import State
+from corefit.design.spec import ColumnSpec
+from corefit.engines.base import MapReduce
+from corefit.io.opening import open_rows
+from corefit.io.partitions import Reading
+from corefit.io.roles import Roles
 from corefit.parallel import cores, ordered_map
 
 
@@ -23,10 +25,10 @@ class Threads:
     count: int = field(default_factory=cores)
     local = True
 
-    def open(self, data: Any, roles: Roles, recipe: Recipe | None = None, keep: Sequence[str] = ()) -> Reading:
-        return open_rows(data, roles, recipe=recipe, keep=tuple(keep), threads=self.count)
+    def open(self, data: Any, roles: Roles, spec: ColumnSpec | None = None, keep: Sequence[str] = ()) -> Reading:
+        return open_rows(data, roles, spec=spec, keep=tuple(keep), threads=self.count)
 
-    def fold(self, work: Fold[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
+    def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         def states() -> Iterator[State | None]:
             for state in ordered_map(work, parts, max(min(self.count, len(parts)), 1)):
                 advance()

@@ -12,21 +12,20 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
 
+from corefit.arguments import checked_number
 from corefit.arrays import Floats
-from corefit.data.blocks import Block
+from corefit.coresets.calibrated import Aim, auto
+from corefit.coresets.method import Request
+from corefit.coresets.survey import FitContext, with_objective
+from corefit.design.encoded import EncodedBatch
+from corefit.design.problem import ClassWeight, Settings
 from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError, unknown, warn
 from corefit.estimators.inputs import Training, for_rows, measured
+from corefit.fitting.routes import fit_all
 from corefit.losses.base import Loss
-from corefit.methods.auto import auto
-from corefit.methods.base import Request
-from corefit.methods.fitting import fit_all
-from corefit.methods.glimpse import Aim
-from corefit.methods.study import Study
 from corefit.objective import Objective
 from corefit.penalties import ElasticNet, Penalty
-from corefit.selection.choice import aimed
-from corefit.settings import ClassWeight, Settings, checked_number
 
 GAP_PER_TOL = 0.01  # scikit-learn's default tol of 1e-4 asks for corefit's default gap
 
@@ -45,9 +44,9 @@ class Strength:
         ratio = ElasticNet(checked_number("l1_ratio", l1_ratio)).l1_ratio
         return Strength(ElasticNet(2 * ratio / (1 + ratio)), size * (1 + ratio) / 2, per_weight)
 
-    def objective(self, study: Study) -> Objective:
-        alpha = self.alpha * (study.problem.tally.weight if self.per_weight else 1)
-        return replace(study.problem.objective, penalty=self.penalty, alpha=alpha)
+    def objective(self, context: FitContext) -> Objective:
+        alpha = self.alpha * (context.problem.summary.weight if self.per_weight else 1)
+        return replace(context.problem.objective, penalty=self.penalty, alpha=alpha)
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,9 @@ class Linear(BaseEstimator):
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
 
-    def _study(
+    def _context(
         self, rows: Training, loss: Loss | str, class_weight: ClassWeight = None, strength: Strength | None = None
-    ) -> Study:
+    ) -> FitContext:
         """Without a `random_state` the seed is fixed, as the namesakes' fits repeat. A `strength` saves a pass."""
         if getattr(self, "positive", False):
             raise CorefitError("corefit cannot hold coefficients positive. For positive=True, use scikit-learn's.")
@@ -85,19 +84,23 @@ class Linear(BaseEstimator):
         if strength is not None and not rows.is_remote:
             penalty, aim = strength.penalty, Aim(Request.checked(self.size).size, GAP_PER_TOL * self.tol)
             alpha = strength.alpha * (len(rows.y) if strength.per_weight else 1)
-        study = rows.study(Settings.checked(loss, penalty, alpha, class_weight, None, self.fit_intercept), seed, aim)
-        study.problem.require_classes()
-        return study
+        context = rows.context(
+            Settings.checked(loss, penalty, alpha, class_weight, None, self.fit_intercept), seed, aim
+        )
+        context.problem.require_classes()
+        return context
 
-    def _solve(self, study: Study, strength: Strength, start: Block | None = None) -> Fit:
-        study, gap = aimed(study, strength.objective(study)), max(GAP_PER_TOL * self.tol, 1e-14)
+    def _solve(self, context: FitContext, strength: Strength, start: EncodedBatch | None = None) -> Fit:
+        context, gap = with_objective(context, strength.objective(context)), max(GAP_PER_TOL * self.tol, 1e-14)
         with serial_blas():
             if start is None and self.size is not None:
-                start = study.block(auto(study, Request.checked(self.size)).rows)
-            solution, _ = fit_all(study, gap, coreset=start)
+                start = context.block(auto(context, Request.checked(self.size)).rows)
+            solution, _ = fit_all(context, gap, coreset=start)
         if solution.gap > max(gap, 1e-9):
-            warn(f"The fit stopped at an estimated gap of {solution.gap:.1e}, short of {gap:g}: {solution.obstacle}.")
-        return Fit(solution.beta, solution.gap, study.rows.scanner.passes)
+            warn(
+                f"The fit stopped at an estimated gap of {solution.gap:.1e}, short of {gap:g}: {solution.stop_reason}."
+            )
+        return Fit(solution.beta, solution.gap, context.rows.scanner.passes)
 
     def _linear(self, X: Any) -> Floats:
         """float32 rows are multiplied as they are, not copied."""
@@ -125,7 +128,7 @@ class Regressor(RegressorMixin, Linear):
 
     def _fits(self, rows: Training) -> Sequence[Fit]:
         loss, strength = self._terms()
-        return [self._solve(self._study(rows, loss, strength=strength), strength)]
+        return [self._solve(self._context(rows, loss, strength=strength), strength)]
 
     def _terms(self) -> tuple[Loss | str, Strength]:
         raise NotImplementedError

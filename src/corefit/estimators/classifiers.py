@@ -10,12 +10,12 @@ import numpy as np
 from scipy import special
 
 from corefit.arrays import Floats
+from corefit.coresets.survey import FitContext
+from corefit.design.problem import Settings
 from corefit.engines.dataset import Dataset
 from corefit.errors import CorefitError, unknown
 from corefit.estimators.base import Classifier, Fit, Strength, inverse
 from corefit.estimators.inputs import Training, for_rows
-from corefit.methods.study import Study
-from corefit.settings import Settings
 
 ABSENT = -1000.0  # the intercept of a class with no weight: its probability is 0
 
@@ -37,14 +37,14 @@ class Logistic(Classifier):
         z = self._linear(X)
         return special.log_expit(z * [-1, 1]) if z.shape[1] == 1 else special.log_softmax(z, axis=1)
 
-    def _logistic_study(self, rows: Training, strength: Strength | None = None) -> Study:
+    def _logistic_context(self, rows: Training, strength: Strength | None = None) -> FitContext:
         if self.solver == "liblinear" and self.fit_intercept:
             raise CorefitError(
                 "solver='liblinear' penalises the intercept, and corefit never does. "
                 "Leave solver out: every penalty works without it."
             )
         loss = "logistic" if len(self.classes_) == 2 else "multinomial"
-        return self._study(rows, loss, self._class_weights(), strength)
+        return self._context(rows, loss, self._class_weights(), strength)
 
     def _strength(self, c: Any, l1_ratio: Any) -> Strength:
         """scikit-learn's older `penalty` overrides `l1_ratio`."""
@@ -53,11 +53,11 @@ class Logistic(Classifier):
             raise unknown("penalty", self.penalty, ("l2", "l1", "elasticnet"))
         return Strength.mixed(0.0 if self.penalty is None else inverse(c), ratios[self.penalty])
 
-    def _for_all_classes(self, study: Study, betas: Floats) -> Floats:
+    def _for_all_classes(self, context: FitContext, betas: Floats) -> Floats:
         """The last axis gets every class, and intercepts that add up to 0."""
         if len(self.classes_) == 2:
             return betas
-        present = np.array(study.problem.encoding.classes, int)
+        present = np.array(context.problem.encoding.classes, int)
         whole = np.zeros((*betas.shape[:-1], len(self.classes_)))
         whole[..., -1, :] = ABSENT
         whole[..., present] = betas
@@ -78,9 +78,9 @@ class LogisticRegression(Logistic):
 
     def _fits(self, rows: Training) -> Sequence[Fit]:
         strength = self._strength(self.C, self.l1_ratio)
-        study = self._logistic_study(rows, strength)
-        fit = self._solve(study, strength)
-        beta = self._for_all_classes(study, fit.beta)
+        context = self._logistic_context(rows, strength)
+        fit = self._solve(context, strength)
+        beta = self._for_all_classes(context, fit.beta)
         if strength.alpha == 0 and beta.shape[1] > 1:  # nothing else fixes the level of each feature's coefficients
             beta[:-1] -= beta[:-1].mean(axis=1, keepdims=True)
         return [replace(fit, beta=beta)]
@@ -95,18 +95,18 @@ class OneVsRest(Classifier):
     def _against_rest(self, rows: Training, loss: str, strength: Strength) -> Sequence[Fit]:
         asked, count = self._class_weights(), len(self.classes_)
         if count == 2:
-            return [self._solve(self._study(rows, loss, asked), strength)]
+            return [self._solve(self._context(rows, loss, asked), strength)]
         asked, fits = Settings.checked(loss, "l2", 1.0, asked).class_weight, []
         for code in range(count):
-            study = self._study(replace(rows, y=rows.y == code), loss)
+            context = self._context(replace(rows, y=rows.y == code), loss)
             if asked is not None:
-                tally = study.problem.tally
-                assert tally.labels is not None
-                own = asked[code] if isinstance(asked, Mapping) else tally.weight / (count * tally.labels[1.0])
-                problem = replace(study.problem, class_weights=(1.0, own))
+                summary = context.problem.summary
+                assert summary.labels is not None
+                own = asked[code] if isinstance(asked, Mapping) else summary.weight / (count * summary.labels[1.0])
+                problem = replace(context.problem, class_weights=(1.0, own))
                 problem.require_classes()
-                study = replace(study, problem=problem, rows=Dataset(study.rows.scanner, problem))
-            fits.append(self._solve(study, strength))
+                context = replace(context, problem=problem, rows=Dataset(context.rows.scanner, problem))
+            fits.append(self._solve(context, strength))
         return fits
 
 

@@ -12,15 +12,15 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from corefit.api.inputs import open_scanner, require_rows
-from corefit.data.names import WEIGHT
-from corefit.data.roles import Roles
-from corefit.data.table import Table
+from corefit.coresets.calibrated import Aim, survey_for
+from corefit.coresets.survey import FitContext
+from corefit.design.problem import Settings
+from corefit.design.spec import WEIGHT
 from corefit.engines.dask import is_collection
 from corefit.errors import CorefitError
-from corefit.methods.glimpse import Aim, survey_for
-from corefit.methods.study import Study
-from corefit.settings import Settings
+from corefit.fitting.driver import open_scanner, require_rows
+from corefit.io.roles import Roles
+from corefit.io.table import Table
 
 FLOATS = [np.float64, np.float32]
 
@@ -65,7 +65,7 @@ class Training:
         each = self.y.map_partitions if is_series else self.y.map_blocks
         return replace(self, y=each(partial(_codes, classes), meta=np.empty(0, np.intp))), classes
 
-    def study(self, settings: Settings, seed: int, aim: Aim | None) -> Study:
+    def context(self, settings: Settings, seed: int, aim: Aim | None) -> FitContext:
         """The survey finds any missing value, and scikit-learn then words the refusal."""
         if hasattr(self.X, "iloc"):  # every column is a feature and a number, as in an array
             table = Table(self.X.astype(float), features=list(self.X.columns), missing="error")

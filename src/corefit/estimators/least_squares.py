@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from corefit.arguments import checked_number
 from corefit.errors import CorefitError
 from corefit.estimators.base import Fit, Regressor, Strength
 from corefit.estimators.inputs import Training
 from corefit.penalties import L1Squared
-from corefit.settings import checked_number
 
 
 class Ridged(Regressor):
@@ -23,11 +23,11 @@ class Ridged(Regressor):
         """One alpha for all targets, or one for each."""
         strengths = [Strength.mixed(2 * checked_number("alpha", one), 0.0) for one in np.ravel(alpha).tolist()]
         if len(strengths) == 1:
-            return [self._solve(self._study(rows, "squared", strength=strengths[0]), strengths[0])]
+            return [self._solve(self._context(rows, "squared", strength=strengths[0]), strengths[0])]
         if rows.y.shape[1:] != (len(strengths),):
             raise CorefitError(f"alpha has {len(strengths)} values. Give one, or one for each column of y.")
-        studies = (self._study(replace(rows, y=rows.y[:, k]), "squared") for k in range(len(strengths)))
-        return [self._solve(study, strength) for study, strength in zip(studies, strengths, strict=True)]
+        studies = (self._context(replace(rows, y=rows.y[:, k]), "squared") for k in range(len(strengths)))
+        return [self._solve(context, strength) for context, strength in zip(studies, strengths, strict=True)]
 
 
 class Ridge(Ridged):

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from corefit.arguments import checked_count, checked_number
 from corefit.arrays import Floats
+from corefit.coresets.method import Request
+from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError
 from corefit.estimators.base import Fit, Regressor
 from corefit.estimators.inputs import Training
 from corefit.estimators.least_squares import elastic
 from corefit.estimators.splits import means, schemes_for
-from corefit.methods.base import Request
-from corefit.methods.study import Study
-from corefit.passes.derivatives import Derivatives
 from corefit.selection.validation import train
-from corefit.settings import checked_count, checked_number
+from corefit.solvers.derivatives import Derivatives
 
 
 class ElasticNetCV(Regressor):
@@ -33,36 +33,38 @@ class ElasticNetCV(Regressor):
         self._remember(locals())
 
     def _fits(self, rows: Training) -> Sequence[Fit]:
-        ratios, study = np.ravel(self.l1_ratio).tolist(), self._study(rows, "squared")
+        ratios, context = np.ravel(self.l1_ratio).tolist(), self._context(rows, "squared")
         automatic = self.alphas is None or isinstance(self.alphas, numbers.Integral)
         grids = (
-            self._grids(study, ratios) if automatic else np.tile(np.sort(np.ravel(self.alphas))[::-1], (len(ratios), 1))
+            self._grids(context, ratios)
+            if automatic
+            else np.tile(np.sort(np.ravel(self.alphas))[::-1], (len(ratios), 1))
         )
         checked_count("The number of candidates", grids.size)
         strengths = [
             elastic(alpha, ratio) for ratio, grid in zip(ratios, grids.tolist(), strict=True) for alpha in grid
         ]
-        candidates = [strength.objective(study) for strength in strengths]
-        schemes = schemes_for(self.cv, rows, study, classified=False)
-        trained = train(study, schemes, candidates, per_weight=True, size=Request.checked(self.size).size)
+        candidates = [strength.objective(context) for strength in strengths]
+        schemes = schemes_for(self.cv, rows, context, classified=False)
+        trained = train(context, schemes, candidates, per_weight=True, size=Request.checked(self.size).size)
         errors = means(*trained.losses())
         best = int(np.argmin(errors.mean(axis=0)))
         self.mse_path_ = np.squeeze(errors.T.reshape(*grids.shape, -1))
         self.alphas_ = grids if automatic and len(ratios) > 1 else grids[0]
         self.alpha_, self.l1_ratio_ = float(grids.flat[best]), ratios[best // grids.shape[1]]
-        return [self._solve(study, strengths[best], trained.sample)]
+        return [self._solve(context, strengths[best], trained.sample)]
 
-    def _grids(self, study: Study, ratios: Sequence[float]) -> Floats:
+    def _grids(self, context: FitContext, ratios: Sequence[float]) -> Floats:
         """For each ratio, from the least alpha that leaves no coefficient down to `eps` times that."""
         if not all(checked_number("l1_ratio", ratio) for ratio in ratios) or not checked_number("eps", self.eps):
             raise CorefitError("With l1_ratio=0 or eps=0 there is no automatic grid. Give a list for alphas.")
         count = 100 if self.alphas is None else checked_count("alphas", self.alphas)
-        tally, null = study.problem.tally, np.zeros((study.problem.encoding.width + 1, 1))
-        assert tally.target is not None
-        null[-1] = self.fit_intercept * tally.target.mean
-        gradient = study.rows.run(Derivatives(study.problem.objective.loss, null, precise=True)).gradient[:, 0]
-        steepest = np.abs(gradient[:-1] - self.fit_intercept * tally.numbers.mean * gradient[-1]).max()
-        tops = np.maximum(steepest / (2 * tally.weight * np.array(ratios)), 1e-15)
+        summary, null = context.problem.summary, np.zeros((context.problem.encoding.width + 1, 1))
+        assert summary.target is not None
+        null[-1] = self.fit_intercept * summary.target.mean
+        gradient = context.rows.run(Derivatives(context.problem.objective.loss, null, precise=True)).gradient[:, 0]
+        steepest = np.abs(gradient[:-1] - self.fit_intercept * summary.numbers.mean * gradient[-1]).max()
+        tops = np.maximum(steepest / (2 * summary.weight * np.array(ratios)), 1e-15)
         return np.outer(tops, np.geomspace(1, self.eps, count))
 
 

@@ -12,15 +12,14 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer, log_loss
 
+from corefit.arguments import checked_count
 from corefit.arrays import Floats
+from corefit.coresets.method import Request
 from corefit.estimators.base import Fit
 from corefit.estimators.classifiers import Logistic
 from corefit.estimators.inputs import Training, measured
 from corefit.estimators.splits import means, schemes_for, scored
-from corefit.methods.base import Request
-from corefit.selection.scores import mistakes
-from corefit.selection.validation import Trained, train
-from corefit.settings import checked_count
+from corefit.selection.validation import Trained, mistakes, train
 
 
 class LogisticRegressionCV(Logistic):
@@ -59,20 +58,20 @@ class LogisticRegressionCV(Logistic):
         ratios = np.ravel(self.l1_ratios).tolist() if mixed else [None]
         checked_count("The number of candidates", len(self.Cs_) * len(ratios))
         strengths = [self._strength(c, ratio) for c in self.Cs_ for ratio in ratios]
-        study = self._logistic_study(rows)
+        context = self._logistic_context(rows)
         order = np.lexsort((self.Cs_.repeat(len(ratios)), np.tile(np.arange(len(ratios)), len(self.Cs_))))
-        candidates = [strengths[at].objective(study) for at in order]
-        schemes = schemes_for(self.cv, rows, study, classified=True)
-        trained = train(study, schemes, candidates, size=Request.checked(self.size).size)
+        candidates = [strengths[at].objective(context) for at in order]
+        schemes = schemes_for(self.cv, rows, context, classified=True)
+        trained = train(context, schemes, candidates, size=Request.checked(self.size).size)
         scores = self._validated(rows, trained)[:, np.argsort(order)]
-        betas = self._for_all_classes(study, trained.betas)[:, np.argsort(order)]
+        betas = self._for_all_classes(context, trained.betas)[:, np.argsort(order)]
         if self.refit:
             best = np.argmax(scores.sum(axis=0), keepdims=True)
-            fit = self._solve(study, strengths[best[0]], trained.sample)
-            fit = replace(fit, beta=self._for_all_classes(study, fit.beta))
+            fit = self._solve(context, strengths[best[0]], trained.sample)
+            fit = replace(fit, beta=self._for_all_classes(context, fit.beta))
         else:
             best = scores.argmax(axis=1)
-            fit = Fit(betas[np.arange(len(best)), best].mean(axis=0), math.nan, study.rows.scanner.passes)
+            fit = Fit(betas[np.arange(len(best)), best].mean(axis=0), math.nan, context.rows.scanner.passes)
         self.l1_ratios_ = np.array(ratios)
         self.C_: Any = float(self.Cs_[best // len(ratios)].mean())
         self.l1_ratio_: Any = self.l1_ratios_[best % len(ratios)].mean() if mixed else float(self.penalty == "l1")
@@ -83,8 +82,8 @@ class LogisticRegressionCV(Logistic):
         if self._scoring == "accuracy":
             return 1 - means(*trained.costs(mistakes))
         if self._scoring == "neg_log_loss":
-            return -means(*trained.costs(trained.study.problem.objective.loss.value))
-        whole = replace(trained, betas=self._for_all_classes(trained.study, trained.betas))
+            return -means(*trained.costs(trained.context.problem.objective.loss.value))
+        whole = replace(trained, betas=self._for_all_classes(trained.context, trained.betas))
         return scored(self._scoring, self, Logistic._hold, rows, whole)
 
     def _lay_out(self, scores: Floats, betas: Floats, mixed: bool) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import Tags
 
+from corefit.arguments import checked_number
 from corefit.arrays import Floats
 from corefit.estimators.base import Regressor, Strength
 from corefit.estimators.inputs import measured
 from corefit.losses import Lp, Quantile
 from corefit.losses.base import Loss
 from corefit.penalties import as_penalty
-from corefit.settings import checked_number
 
 
 class QuantileRegressor(Regressor):

@@ -9,17 +9,17 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
+from corefit.arguments import checked_count, checked_number
 from corefit.arrays import Floats
+from corefit.coresets.method import Request
+from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError
 from corefit.estimators.base import Fit, Strength
 from corefit.estimators.inputs import Training
 from corefit.estimators.least_squares import Ridged
 from corefit.estimators.splits import means, schemes_for, scored
-from corefit.methods.base import Request
-from corefit.methods.study import Study
 from corefit.selection.leave_one_out import leave_one_out
 from corefit.selection.validation import train
-from corefit.settings import checked_count, checked_number
 
 
 class RidgeCV(Ridged):
@@ -39,19 +39,19 @@ class RidgeCV(Ridged):
             raise CorefitError("store_cv_results and alpha_per_target are for leave-one-out. Leave cv out.")
         if self.cv is None and not alphas.all():
             raise CorefitError("Leave-one-out needs every alpha to be above 0. Leave 0 out, or give cv.")
-        study = self._study(rows, "squared")
-        scores = self._left_out(rows, study, alphas) if self.cv is None else self._folded(rows, study, alphas)
+        context = self._context(rows, "squared")
+        scores = self._left_out(rows, context, alphas) if self.cv is None else self._folded(rows, context, alphas)
         self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
         if scores.ndim > 1:
             return self._ridges(rows, self.alpha_)
-        return [self._solve(study, Strength.mixed(2 * self.alpha_, 0.0))]
+        return [self._solve(context, Strength.mixed(2 * self.alpha_, 0.0))]
 
-    def _left_out(self, rows: Training, study: Study, alphas: Floats) -> Floats:
+    def _left_out(self, rows: Training, context: FitContext, alphas: Floats) -> Floats:
         """A score for each alpha, and under `alpha_per_target` for each target."""
         kept = self.store_cv_results or self.scoring is not None
         if kept and rows.is_remote:
             raise CorefitError("scoring and store_cv_results need the rows in memory. For Dask, leave them out.")
-        found = leave_one_out(study, alphas, kept)
+        found = leave_one_out(context, alphas, kept)
         apart = self.alpha_per_target and found.errors.shape[1] > 1
         if kept:
             residuals, y = np.concatenate(found.residuals), rows.y.reshape(len(rows.y), -1, 1)
@@ -60,7 +60,7 @@ class RidgeCV(Ridged):
             if self.store_cv_results:
                 self.cv_results_ = results if rows.y.ndim > 1 else results[:, 0]
         if self.scoring is None:
-            return -(found.errors if apart else found.errors.mean(axis=1)) / study.count
+            return -(found.errors if apart else found.errors.mean(axis=1)) / context.count
         scorer, weighted = get_scorer(self.scoring), {} if rows.weights is None else {"sample_weight": rows.weights}
         columns = range(y.shape[1]) if apart else [slice(None) if rows.y.ndim > 1 else 0]
         scores = [
@@ -68,16 +68,16 @@ class RidgeCV(Ridged):
         ]
         return np.array(scores) if apart else np.ravel(scores)
 
-    def _folded(self, rows: Training, study: Study, alphas: Floats) -> Floats:
-        candidates = [Strength.mixed(2 * alpha, 0.0).objective(study) for alpha in alphas]
-        schemes = schemes_for(self.cv, rows, study, classified=False)
-        trained = train(study, schemes, candidates, size=Request.checked(self.size).size)
-        outputs = study.problem.encoding.outputs
+    def _folded(self, rows: Training, context: FitContext, alphas: Floats) -> Floats:
+        candidates = [Strength.mixed(2 * alpha, 0.0).objective(context) for alpha in alphas]
+        schemes = schemes_for(self.cv, rows, context, classified=False)
+        trained = train(context, schemes, candidates, size=Request.checked(self.size).size)
+        outputs = context.problem.encoding.outputs
         if self.scoring == "neg_mean_squared_error":
             return -means(*trained.losses()).mean(axis=0) / outputs
         if self.scoring in (None, "r2") and outputs == 1 and trained.held and all(trained.held):
             spreads = np.array([held.spread for held in trained.held if held])
-            if (spreads > 1e-12 * study.problem.tally.target.squares).all():  # type: ignore[union-attr]
+            if (spreads > 1e-12 * context.problem.summary.target.squares).all():  # type: ignore[union-attr]
                 return 1 - (trained.losses()[0] / spreads[:, None]).mean(axis=0)
         return scored(self.scoring or "r2", self, _hold, rows, trained).mean(axis=0)
 

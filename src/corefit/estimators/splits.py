@@ -11,22 +11,22 @@ import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
+from corefit.arguments import checked_count
 from corefit.arrays import Floats, Integers
+from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError
 from corefit.estimators.inputs import Training
-from corefit.methods.study import Study
 from corefit.selection.folds import UNUSED, Folds, GivenFolds, RandomFolds
 from corefit.selection.validation import Trained
-from corefit.settings import checked_count
 
 
-def schemes_for(cv: Any, rows: Training, study: Study, classified: bool) -> list[Folds]:
+def schemes_for(cv: Any, rows: Training, context: FitContext, classified: bool) -> list[Folds]:
     """The splits that scikit-learn would make. Dask rows are split at random, since no one holds all their labels."""
     cv = 5 if cv is None else cv
     if isinstance(cv, numbers.Integral):
         count = checked_count("cv", cv, least=2)
         if rows.is_remote:
-            return [RandomFolds(count, study.draws.stage("folds"))]
+            return [RandomFolds(count, context.draws.stage("folds"))]
         strata = rows.y if classified else np.zeros(len(rows.y), np.intp)
         if np.bincount(strata).min() >= count:
             return [GivenFolds(count, _in_order(strata, count))]

@@ -1,17 +1,136 @@
-"""The metrics that a model keeps of the rows that were held out of its fit."""
+"""Rows set aside before anything is learned from them: a random share, or the last ones in input order."""
 
-from typing import Any
+from __future__ import annotations
 
+import numbers
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from corefit.arrays import Integers
+from corefit.design.batch import RawBatch
+from corefit.design.draws import Draws
+from corefit.design.spec import ColumnSpec
 from corefit.engines.dataset import Scanner
-from corefit.evaluation.measuring import measured
-from corefit.evaluation.rows import study_of
-from corefit.prediction.predictor import Predictor
-from corefit.storage.records import ModelRecord
+from corefit.errors import CorefitError
+from corefit.io.partitions import Partition
+from corefit.io.screening import screen
+
+Rule: TypeAlias = Callable[[RawBatch], np.ndarray]  # which rows are held out
 
 
-def measure(record: ModelRecord, scanner: Scanner) -> dict[str, Any]:
-    """`scanner` reads the held-out rows alone. The result is plain JSON data."""
-    study = study_of(record, scanner)
-    found = measured(Predictor(record.problem, record.beta), study)
-    found.scored.remarks.warn(record.problem.encoding)
-    return {"rows": study.count, "metrics": found.metrics, "baseline": found.baseline}
+@dataclass(frozen=True)
+class Holdout:
+    share: float
+    last: bool
+
+    @staticmethod
+    def checked(holdout: Any) -> Holdout:
+        """From 0.2, "0.2" or "last:0.2"."""
+        text = str(holdout).strip().lower() if isinstance(holdout, str | numbers.Real) else ""
+        try:
+            share = float(text.removeprefix("last:"))
+        except ValueError:
+            share = 0.0
+        if not 0 < share < 1:
+            raise CorefitError(
+                f"holdout (--holdout) must be a share between 0 and 1, not {holdout!r}. "
+                "Write 0.2 for a random fifth of the rows, or last:0.2 for the last fifth."
+            )
+        return Holdout(share, text.startswith("last:"))
+
+    def __str__(self) -> str:
+        return f"{'last:' if self.last else ''}{self.share!r}"
+
+    def split(self, scanner: Scanner, seed: int) -> tuple[Scanner, Scanner]:
+        """The training rows, and the held-out ones."""
+        draws = Draws(seed).stage("holdout")
+        rule: Rule = _last_rows(scanner, self.share) if self.last else partial(_drawn, draws, self.share)
+        return _side(scanner, rule, held=False), _side(scanner, rule, held=True)
+
+
+def _side(scanner: Scanner, rule: Rule, held: bool) -> Scanner:
+    parts = [_Side(part, rule, held) for part in scanner.reading.parts]
+    side = Scanner(replace(scanner.reading, parts=parts, whole=None), scanner.engine, scanner.progress)
+    side.passes = scanner.passes
+    return side
+
+
+@dataclass(frozen=True)
+class _Side:
+    """A part's rows on one side of the split. They keep their places in the input."""
+
+    part: Partition
+    rule: Rule
+    held: bool
+
+    def batches(self) -> Iterator[RawBatch]:
+        for batch in self.part.batches():
+            index = np.flatnonzero(self.rule(batch) == self.held)
+            if len(index):
+                yield batch if len(index) == len(batch) else batch.keep(index)
+
+
+def _drawn(draws: Draws, share: float, batch: RawBatch) -> np.ndarray:
+    return draws.uniform(batch) < share
+
+
+def _from(source: int, position: int, batch: RawBatch) -> np.ndarray:
+    return (batch.sources > source) | ((batch.sources == source) & (batch.positions >= position))
+
+
+def _last_rows(scanner: Scanner, share: float) -> Rule:
+    """The share is of the usable rows. One pass counts them, and a second finds the cut if its batch has gaps."""
+    usable = partial(_usable, scanner.reading.spec, scanner.reading.sources)
+    runs = sorted(scanner.scan(_Runs(), usable))
+    ends = np.cumsum([run.count for run in runs])
+    training = int(ends[-1]) - max(round(share * int(ends[-1])), 1)
+    if training < 1:
+        raise CorefitError(f"Holding out {share:g} of {ends[-1]:,} rows leaves none to fit. Hold out a smaller share.")
+    at = int(np.searchsorted(ends, training, side="right"))
+    run, before = runs[at], training - int(ends[at]) + runs[at].count
+    if run.last - run.first + 1 == run.count:
+        return partial(_from, run.source, run.first + before)
+    return partial(_from, run.source, int(scanner.scan(_Positions(run), usable)[before]))
+
+
+def _usable(spec: ColumnSpec, sources: tuple[str, ...], batch: RawBatch) -> RawBatch | None:
+    kept, _ = screen(batch, spec, sources)
+    return kept if len(kept) else None
+
+
+@dataclass(frozen=True, order=True)
+class _Run:
+    """Where one batch lies."""
+
+    source: int
+    first: int
+    last: int
+    count: int
+
+    @staticmethod
+    def of(batch: RawBatch) -> _Run:
+        return _Run(int(batch.sources[0]), int(batch.position[0]), int(batch.position[-1]), len(batch))
+
+
+class _Runs:
+    def __call__(self, batch: RawBatch) -> list[_Run]:
+        return [_Run.of(batch)]
+
+    def merge(self, first: list[_Run], second: list[_Run]) -> list[_Run]:
+        return first + second
+
+
+@dataclass(frozen=True)
+class _Positions:
+    run: _Run
+
+    def __call__(self, batch: RawBatch) -> Integers:
+        at, run = batch.positions, self.run
+        return at[(batch.sources == run.source) & (at >= run.first) & (at <= run.last)]
+
+    def merge(self, first: Integers, second: Integers) -> Integers:
+        return np.concatenate([first, second])

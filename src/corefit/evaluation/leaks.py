@@ -8,9 +8,9 @@ it can, so that a rare class counts.
 import numpy as np
 
 from corefit.arrays import Floats, Integers
-from corefit.data.blocks import Block
+from corefit.design.encoded import EncodedBatch
+from corefit.design.problem import Problem
 from corefit.errors import warn
-from corefit.problem import Problem
 
 LEAK = 0.985  # for two classes this is an AUC of 0.996, and for numbers a rank correlation of 0.992
 SUSPECT = 0.9  # on a first look at a few rows, which clears almost every column
@@ -18,12 +18,12 @@ FEW, MANY = 200, 3000
 LEAST = 50  # with fewer rows than this, or a fifth of it outside the largest class, chance could explain as much
 
 
-def warn_of_leaks(problem: Problem, pilot: Block) -> None:
-    recipe = problem.encoding.recipe
-    if recipe.form != "table" or (pilot.y.shape[1] > 1 and problem.encoding.classes is None):
+def warn_of_leaks(problem: Problem, pilot: EncodedBatch) -> None:
+    spec = problem.encoding.spec
+    if spec.form != "table" or (pilot.y.shape[1] > 1 and problem.encoding.classes is None):
         return
-    names = (*recipe.numeric, *recipe.categorical)
-    columns = [*pilot.x.dense[:, : len(recipe.numeric)].T, *pilot.codes]
+    names = (*spec.numeric, *spec.categorical)
+    columns = [*pilot.x.dense[:, : len(spec.numeric)].T, *pilot.codes]
     labels = None
     if problem.encoding.classes is not None:
         labels = pilot.y.argmax(axis=1) if pilot.y.shape[1] > 1 else pilot.y[:, 0].astype(np.intp)
@@ -32,7 +32,7 @@ def warn_of_leaks(problem: Problem, pilot: Block) -> None:
         if suspects:
             index = _evenly(np.zeros(len(pilot), np.intp) if labels is None else labels, size)
             judge = _Judge(pilot.y[index, 0] if labels is None else labels[index], labels is not None)
-            is_coded = [j >= len(recipe.numeric) for j in suspects]
+            is_coded = [j >= len(spec.numeric) for j in suspects]
             shares = [judge.share(columns[j][index], coded) for j, coded in zip(suspects, is_coded, strict=True)]
             suspects = [j for j, share in zip(suspects, shares, strict=True) if share >= threshold]
     if suspects:

@@ -1,15 +1,46 @@
-"""The pass that scores a model and its baseline, in all and by group."""
+"""The pass that scores a model beside the best model with no features, in all and by group."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, Generic
 
-from corefit.arrays import Floats, to_host
-from corefit.data.blocks import Block
-from corefit.evaluation.groups import Grouping
-from corefit.evaluation.metrics import Outcomes, Scorer, Totals
-from corefit.prediction.predictor import Predictor
-from corefit.prediction.remarks import Remarks
+import numpy as np
+
+from corefit.arrays import Floats, is_device_array, to_host
+from corefit.coresets.survey import FitContext
+from corefit.design.batch import Factor, RawBatch
+from corefit.design.encoded import EncodedBatch, Pass, Rows, State
+from corefit.design.encoding import Category
+from corefit.design.levels import named_factor
+from corefit.design.matrix import Design
+from corefit.design.spec import ColumnSpec, Names
+from corefit.errors import CorefitError
+from corefit.evaluation.metrics import Metrics, Outcomes, Scorer, Totals, scorer_for
+from corefit.losses.kinked import NonSmoothLoss
+from corefit.models.prediction import Remarks
+from corefit.models.predictor import Predictor
+from corefit.objective import Objective
+from corefit.penalties import as_penalty
+from corefit.solvers.newton import Goal, broad_width, minimise, solve
+
+
+@dataclass(frozen=True)
+class Measured:
+    metrics: Metrics
+    baseline: Metrics
+    groups: dict[str, dict[str, Any]]
+    scored: Scored
+
+
+def measured(predictor: Predictor, context: FitContext, grouping: Grouping | None = None) -> Measured:
+    flat = np.zeros_like(predictor.beta)
+    flat[-1] = baseline_intercepts(context)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scorer, flat_scorer = (scorer_for(own, context.pilot) for own in (predictor, replace(predictor, beta=flat)))
+        scored = context.rows.run(Score(predictor, scorer, flat[-1], flat_scorer, grouping))
+        groups = group_figures(scored.groups, scorer, predictor)
+        return Measured(scorer.metrics(scored.model), flat_scorer.metrics(scored.baseline), groups, scored)
 
 
 @dataclass(frozen=True)
@@ -31,7 +62,7 @@ class Score:
     baseline_scorer: Scorer
     grouping: Grouping | None = None
 
-    def __call__(self, block: Block) -> Scored:
+    def __call__(self, block: EncodedBatch) -> Scored:
         problem, rows = self.predictor.problem, Outcomes.of(block, self.predictor)
         flat = replace(rows, z=rows.offset[:, None] + self.intercepts)
         members = {} if self.grouping is None else self.grouping.split(block.batch)
@@ -53,3 +84,121 @@ class Score:
 
 def added(first: Totals, second: Totals) -> Totals:
     return {name: value + second[name] for name, value in first.items()}
+
+
+MAX_PASSES = 4  # from the pilot's fit, which leave an error of about 1e-6 in the loss or less
+
+
+def baseline_intercepts(context: FitContext) -> Floats:
+    """From the summary where the best constant follows from the mean, and otherwise by Newton's method."""
+    problem, loss = context.problem, context.problem.objective.loss
+    if context.pilot.batch.offset is None and (loss.task != "regression" or loss.quadratic):
+        encoding, summary = problem.encoding, problem.summary
+        if encoding.classes is None:
+            assert summary.target is not None
+            return loss.link(summary.target.mean)
+        wanted = encoding.classes if encoding.positive is None else (encoding.positive,)
+        return loss.link(np.array([(summary.labels or {}).get(label, 0.0) for label in wanted]) / summary.weight)
+    objective, sample = Objective(loss, as_penalty("l2", None), 0.0), _featureless(context.pilot)
+    beta = solve(objective, sample, 1e-7 if isinstance(loss, NonSmoothLoss) else 1e-14).beta
+    if len(sample) < context.count:
+        goal, width = Goal(1e-13, max_passes=MAX_PASSES), broad_width(loss, sample, beta) / 16
+        beta = minimise(objective, _Featureless(context.rows), sample, beta, goal, width=width).beta
+    return beta[-1]
+
+
+def _featureless(block: EncodedBatch) -> EncodedBatch:
+    nothing = block.y[:, :0]
+    return EncodedBatch(Design(nothing), block.y, replace(block.batch, numbers=nothing, categories=()))
+
+
+@dataclass(frozen=True)
+class _Featureless:
+    rows: Rows
+
+    def run(self, task: Pass[EncodedBatch, State]) -> State:
+        return self.rows.run(_WithoutFeatures(task))
+
+
+@dataclass(frozen=True)
+class _WithoutFeatures(Generic[State]):
+    task: Pass[EncodedBatch, State]
+
+    def __call__(self, block: EncodedBatch) -> State:
+        return self.task(_featureless(block))
+
+    def merge(self, first: State, second: State) -> State:
+        return self.task.merge(first, second)
+
+
+MAX_GROUPS = 200
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """By one of the model's categories, by another column, or by a label for each row."""
+
+    name: str
+    category: int | None = None
+    column: str | None = None  # its name in `RawBatch.rows`
+    labels: Factor | None = None
+    na: tuple[str, ...] | None = None
+
+    @staticmethod
+    def of(by: Any, spec: ColumnSpec) -> Grouping:
+        if isinstance(by, str):
+            own = Names(spec.categorical).find(by)
+            if own is None:
+                return Grouping(by, column=by, na=spec.na)
+            return Grouping(own, category=spec.categorical.index(own))
+        values = to_host(by) if is_device_array(by) else np.asarray(by)
+        if values.ndim != 1:
+            raise CorefitError("by= (--by) takes one column's name, or one label for each row.")
+        lookup: dict[object, int] = {}
+        codes = np.fromiter((lookup.setdefault(str(v), len(lookup)) for v in values.tolist()), np.int32, len(values))
+        return Grouping("group", labels=named_factor(codes, lookup, None))
+
+    def split(self, batch: RawBatch) -> dict[str, np.ndarray]:
+        """Each group's rows."""
+        factor = self._factor(batch)
+        counts = np.bincount(factor.codes)
+        self.require_few(int(np.count_nonzero(counts)))
+        runs = np.split(np.argsort(factor.codes, kind="stable"), np.cumsum(counts[counts > 0])[:-1])
+        return {factor.levels[code]: run for code, run in zip(np.flatnonzero(counts), runs, strict=True)}
+
+    def require_few(self, count: int) -> None:
+        if count > MAX_GROUPS:
+            raise CorefitError(
+                f"by= (--by) {self.name!r} makes more than {MAX_GROUPS} groups. Choose a column with fewer values."
+            )
+
+    def _factor(self, batch: RawBatch) -> Factor:
+        if self.category is not None:
+            return batch.categories[self.category]
+        if self.labels is not None:
+            if batch.sources[0] != 0 or batch.position[-1] >= len(self.labels.codes):
+                raise self.mismatch()
+            return self.labels.take(batch.positions)
+        from corefit.io import cells
+
+        assert batch.rows is not None
+        return cells.factor_of(cells.plain(batch.rows[self.column]), self.na)
+
+    @staticmethod
+    def mismatch() -> CorefitError:
+        return CorefitError("An array for by= needs one label for each row of a single input. Or name a column.")
+
+
+def group_figures(groups: dict[str, Totals], scorer: Scorer, predictor: Predictor) -> dict[str, dict[str, Any]]:
+    """In the order of the groups' names. Actual and expected are totals for counts, and otherwise means."""
+    problem, figures = predictor.problem, {}
+    outputs = predictor.class_names or problem.encoding.spec.target
+    for name in Category.of("", dict.fromkeys(groups, 0.0), len(groups)).levels:
+        totals = groups[name]
+        if totals["weight"] > 0:
+            figures[name] = {"rows": totals["rows"], "weight": float(totals["weight"])}
+            for side in ("actual", "expected"):
+                values = (totals[side] / (1 if problem.objective.loss.task == "count" else totals["weight"])).tolist()
+                figures[name][side] = values[0] if len(values) == 1 else dict(zip(outputs, values, strict=True))
+            figures[name] |= scorer.metrics(totals)
+    return figures

@@ -1,8 +1,6 @@
 """Losses that take a parameter. The others are passed by name, as in `loss="logistic"`."""
 
-from corefit.losses.huber import Huber
-from corefit.losses.monotone import Monotone
-from corefit.losses.power import Lp
-from corefit.losses.quantile import Quantile
+from corefit.losses.margin import Monotone
+from corefit.losses.regression import Huber, Lp, Quantile
 
 __all__ = ["Huber", "Lp", "Monotone", "Quantile"]

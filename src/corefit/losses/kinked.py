@@ -7,7 +7,7 @@ from corefit.arrays import Array, Floats, namespace
 from corefit.losses.base import Loss
 
 
-class Kinked(Loss):
+class NonSmoothLoss(Loss):
     """A convex loss whose curvature is unbounded where the residual r is 0. Rounding puts √(r² + width²) for |r|."""
 
     @abstractmethod
@@ -23,7 +23,7 @@ class Kinked(Loss):
         return self.rounded_derivatives(y, z, 1e-100)
 
 
-class Pinball(Kinked):
+class Pinball(NonSmoothLoss):
     """Two straight lines that meet at r = 0: loss = (|r| + tilt·r)/2 times `steepness`."""
 
     steepness = 1.0
@@ -61,10 +61,10 @@ class Pinball(Kinked):
 
 
 @dataclass(frozen=True)
-class Rounded(Loss):
+class SmoothedLoss(Loss):
     """`exact` with its corner rounded over about `width`. Its derivative is a feasible dual point of `exact`."""
 
-    exact: Kinked
+    exact: NonSmoothLoss
     width: float
 
     @property
@@ -79,3 +79,6 @@ class Rounded(Loss):
 
     def link(self, mean: Floats) -> Floats:
         return self.exact.link(mean)
+
+
+Kinked = NonSmoothLoss  # the name under which the first release documented it

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 
+from corefit.arguments import by_name
 from corefit.losses.base import Loss
-from corefit.losses.hinge import Hinge, SquaredHinge
-from corefit.losses.huber import Huber
-from corefit.losses.logistic import Logistic, Sigmoid
+from corefit.losses.margin import Hinge, Logistic, Sigmoid, SquaredHinge
 from corefit.losses.multinomial import Multinomial
 from corefit.losses.poisson import Poisson
-from corefit.losses.power import Absolute, Lp, Squared
-from corefit.losses.quantile import Quantile
-from corefit.naming import by_name
+from corefit.losses.regression import Absolute, Huber, Lp, Quantile, Squared
 
 LOSSES: dict[str, Callable[..., Loss]] = {
     "logistic": Logistic,

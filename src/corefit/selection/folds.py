@@ -9,11 +9,11 @@ from typing import Generic, Protocol
 import numpy as np
 
 from corefit.arrays import Integers
-from corefit.data.batch import Batch
-from corefit.data.blocks import Block, Pass, State
-from corefit.data.encoding import Encoding
+from corefit.design.batch import RawBatch
+from corefit.design.draws import Draws
+from corefit.design.encoded import EncodedBatch, Pass, State
+from corefit.design.encoding import Encoding
 from corefit.errors import CorefitError
-from corefit.sampling.draws import Draws
 
 UNUSED = -1
 
@@ -28,7 +28,7 @@ class Folds(Protocol):
     def least_share(self) -> float:
         """Of all rows, in the smallest training set. It is above 0."""
 
-    def of(self, batch: Batch) -> Integers:
+    def of(self, batch: RawBatch) -> Integers:
         """Each row's fold, or `UNUSED`."""
 
 
@@ -43,7 +43,7 @@ class RandomFolds:
     def least_share(self) -> float:
         return 1 - 1 / self.count
 
-    def of(self, batch: Batch) -> Integers:
+    def of(self, batch: RawBatch) -> Integers:
         return (self.draws.uniform(batch) * self.count).astype(np.int32)
 
 
@@ -59,7 +59,7 @@ class GivenFolds:
         sizes = np.bincount(self.folds - UNUSED, minlength=self.count + 1)[1:]
         return max(int(sizes.sum() - sizes[: self.count].max()), 1) / len(self.folds)
 
-    def of(self, batch: Batch) -> Integers:
+    def of(self, batch: RawBatch) -> Integers:
         return self.folds[batch.positions]
 
 
@@ -77,9 +77,9 @@ class ByFold(Generic[State]):
 
     folds: Folds
     encoding: Encoding
-    tasks: Mapping[int, Pass[Block, State]]
+    tasks: Mapping[int, Pass[EncodedBatch, State]]
 
-    def __call__(self, block: Block) -> dict[int, State]:
+    def __call__(self, block: EncodedBatch) -> dict[int, State]:
         folds, bare = self.folds.of(block.batch), replace(block.batch, rows=None)
         states = {}
         for fold, task in self.tasks.items():
@@ -93,7 +93,7 @@ class ByFold(Generic[State]):
         return first | second | both
 
 
-def _rows(batch: Batch, index: Integers) -> Batch:
+def _rows(batch: RawBatch, index: Integers) -> RawBatch:
     first, last = int(index[0]), int(index[-1])
     return batch.slice(first, last + 1) if last - first + 1 == len(index) else batch.keep(index)
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corefit.arrays import Array, Floats, beside, namespace, to_host
-from corefit.data.blocks import Block
+from corefit.arrays import Array, Floats, namespace, to_device_of, to_host
+from corefit.coresets.survey import FitContext
+from corefit.design.encoded import EncodedBatch
 from corefit.errors import CorefitError
-from corefit.methods.study import Study
 
 MAX_FEATURES = 5000  # the Gram matrix is decomposed whole
 
@@ -24,22 +24,22 @@ class LeftOut:
     residuals: list[Floats]  # if they were asked for: rows × K × alphas for each block, in input order
 
 
-def leave_one_out(study: Study, alphas: Floats, keep_residuals: bool = False) -> LeftOut:
+def leave_one_out(context: FitContext, alphas: Floats, keep_residuals: bool = False) -> LeftOut:
     """For squared loss with the l2 penalty, on numeric features. Every alpha is positive."""
-    problem, tally = study.problem, study.problem.tally
+    problem, summary = context.problem, context.problem.summary
     if problem.encoding.width > MAX_FEATURES:
         raise CorefitError(
             f"Leave-one-out takes at most {MAX_FEATURES:,} features, not {problem.encoding.width:,}. Use cv=5."
         )
-    assert tally.target is not None
+    assert summary.target is not None
     free = problem.objective.fit_intercept
-    means, target = free * tally.numbers.mean, free * tally.target.mean
-    gram, products = study.rows.run(_Products(means, target))
+    means, target = free * summary.numbers.mean, free * summary.target.mean
+    gram, products = context.rows.run(_Products(means, target))
     values, vectors = np.linalg.eigh(gram)
     inverses = 1 / (np.maximum(values, 0)[:, None] + alphas)
     thetas = (vectors.T @ products)[:, :, None] * inverses[:, None, :]
     rotation = np.vstack([vectors, -means @ vectors])
-    return study.rows.run(_Residuals(rotation, inverses, thetas, target, free / tally.weight, keep_residuals))
+    return context.rows.run(_Residuals(rotation, inverses, thetas, target, free / summary.weight, keep_residuals))
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class _Products:
     means: Floats
     target: Floats
 
-    def __call__(self, block: Block) -> tuple[Floats, Floats]:
+    def __call__(self, block: EncodedBatch) -> tuple[Floats, Floats]:
         # Dense columns are centred before they are multiplied, and sparse ones after.
         x, dense = block.x.shifted(self.means), block.x.dense.shape[1]
         rest = np.where(np.arange(len(self.means)) < dense, 0, self.means)
         gram, products = (
             block.x.gram(block.weights, self.means),
-            x.rmatmul(block.weigh(block.y - beside(self.target, block.y))),
+            x.rmatmul(block.weigh(block.y - to_device_of(self.target, block.y))),
         )
         gram = gram[:-1] - np.outer(rest, gram[-1])
         return gram[:, :-1] - np.outer(gram[:, -1], rest), products[:-1] - np.outer(rest, products[-1])
@@ -73,15 +73,15 @@ class _Residuals:
     base: float  # the intercept's part of a leverage, for each unit of weight
     keep: bool
 
-    def __call__(self, block: Block) -> LeftOut:
+    def __call__(self, block: EncodedBatch) -> LeftOut:
         block, xp = block.widened(), namespace(block.y)
         fitted, spreads = self._fitted_and_spreads(block)
         left = xp.clip(1 - block.weigh(spreads + self.base), 1e-300, None)
-        residuals = ((block.y - beside(self.target, block.y))[:, :, None] - fitted) / left[:, None, :]
+        residuals = ((block.y - to_device_of(self.target, block.y))[:, :, None] - fitted) / left[:, None, :]
         errors = to_host(xp.tensordot(block.weights, residuals**2, axes=1)).T
         return LeftOut(errors, [to_host(residuals)] if self.keep else [])
 
-    def _fitted_and_spreads(self, block: Block) -> tuple[Array, Array]:
+    def _fitted_and_spreads(self, block: EncodedBatch) -> tuple[Array, Array]:
         """A few eigenvectors at a time, since a sparse block is dense once it is rotated."""
         xp, step = namespace(block.y), max(2**21 // len(block), 1)
         fitted: Array = 0.0
@@ -89,8 +89,8 @@ class _Residuals:
         for start in range(0, len(self.inverses), step):
             some = slice(start, start + step)
             rotated = block.x.matmul(self.rotation[:, some])
-            fitted = fitted + xp.tensordot(rotated, beside(self.thetas[some], rotated), axes=1)
-            spreads = spreads + rotated**2 @ beside(self.inverses[some], rotated)
+            fitted = fitted + xp.tensordot(rotated, to_device_of(self.thetas[some], rotated), axes=1)
+            spreads = spreads + rotated**2 @ to_device_of(self.inverses[some], rotated)
         return fitted, spreads
 
     def merge(self, first: LeftOut, second: LeftOut) -> LeftOut:

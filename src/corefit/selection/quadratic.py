@@ -10,15 +10,15 @@ import numpy as np
 from scipy.linalg import lapack
 
 from corefit.arrays import Floats
-from corefit.data.blocks import Block
-from corefit.linalg.gram import MAX_DENSE, Centring
-from corefit.methods.study import Study
+from corefit.coresets.survey import FitContext
+from corefit.design.encoded import EncodedBatch
+from corefit.design.problem import Problem
 from corefit.objective import Objective
-from corefit.passes.derivatives import Derivatives, Sums
 from corefit.penalties import ElasticNet
-from corefit.problem import Problem
-from corefit.solvers.curvature import Stored
-from corefit.solvers.small import solve
+from corefit.solvers.derivatives import Derivatives, Sums
+from corefit.solvers.gram import MAX_DENSE, Centring
+from corefit.solvers.hessian import DenseHessian
+from corefit.solvers.newton import solve
 from corefit.solvers.step import newton_step
 
 
@@ -36,16 +36,16 @@ class Expansion:
     derivatives: Derivatives
 
     @staticmethod
-    def near(study: Study, objective: Objective) -> Expansion:
+    def near(context: FitContext, objective: Objective) -> Expansion:
         """About a rough fit, so that a small loss is not the difference of two large numbers."""
-        sample = study.pilot
-        if len(sample) > 16 * study.problem.parameters + 256:
-            sample = sample.take(np.arange(0, len(sample), len(sample) // (8 * study.problem.parameters + 128)))
+        sample = context.pilot
+        if len(sample) > 16 * context.problem.parameters + 256:
+            sample = sample.take(np.arange(0, len(sample), len(sample) // (8 * context.problem.parameters + 128)))
         ridge = Objective(objective.loss, ElasticNet(0.0), 1e-3 * objective.alpha, objective.fit_intercept)
-        beta = solve(ridge, sample if sample.weights.any() else study.pilot, 1e-2).beta
-        return Expansion(Derivatives(objective.loss, beta, Centring.of(study.pilot, objective.fit_intercept)))
+        beta = solve(ridge, sample if sample.weights.any() else context.pilot, 1e-2).beta
+        return Expansion(Derivatives(objective.loss, beta, Centring.of(context.pilot, objective.fit_intercept)))
 
-    def __call__(self, block: Block) -> Quadratic:
+    def __call__(self, block: EncodedBatch) -> Quadratic:
         assert self.derivatives.centring is not None
         return Quadratic(self.derivatives.beta, self.derivatives.centring, self.derivatives(block))
 
@@ -62,11 +62,11 @@ class Quadratic:
     sums: Sums
 
     @cached_property
-    def curvature(self) -> Stored:
+    def curvature(self) -> DenseHessian:
         gram = self.sums.gram
         matrix = None if gram is None else gram.matrix()
         assert gram is not None and matrix is not None
-        return Stored(matrix + np.diag(gram.floor(self.centring).ravel()), self.centring)
+        return DenseHessian(matrix + np.diag(gram.floor(self.centring).ravel()), self.centring)
 
     @property
     def weight(self) -> float:
@@ -85,8 +85,8 @@ class Quadratic:
         changes = betas - self.origin
         changes[:, -1] += self.centring.centre @ changes[:, :-1]
         flat = changes.reshape(len(betas), -1)
-        slope = self.centring.centred_gradient(self.sums.gradient).ravel()
-        return np.maximum(self.sums.value + np.vecdot(slope + flat @ self.curvature.matrix / 2, flat), 0)
+        grad = self.centring.centred_gradient(self.sums.gradient).ravel()
+        return np.maximum(self.sums.value + np.vecdot(grad + flat @ self.curvature.matrix / 2, flat), 0)
 
     def gradient(self, beta: Floats) -> Floats:
         centred = Centring(-self.centring.centre).raw_step(beta - self.origin)
@@ -132,10 +132,10 @@ def _from_signs(
             factor, point[index], failed = lapack.dposv(system, (pull - kinks * signs)[index])
             if failed or (factor.diagonal() ** 2 < 1e-9 * system.diagonal()).any():  # collinear columns
                 return None
-        slope = pull - hessian @ point
+        grad = pull - hessian @ point
         leaving = (point * signs < 0) & ~smooth
-        entering = (signs == 0) & (np.abs(slope) > kinks) & free & ~smooth
+        entering = (signs == 0) & (np.abs(grad) > kinks) & free & ~smooth
         if not (leaving | entering).any():
             return point
-        signs = np.where(entering, np.sign(slope), signs * ~leaving)
+        signs = np.where(entering, np.sign(grad), signs * ~leaving)
     return None

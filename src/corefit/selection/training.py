@@ -13,19 +13,17 @@ from functools import reduce
 import numpy as np
 
 from corefit.arrays import Floats, to_host
-from corefit.data.blocks import Block
-from corefit.losses.kinked import Kinked
-from corefit.methods.anchors import anchor, constraints, is_classified
-from corefit.methods.base import default_size
-from corefit.methods.reservoir import reservoir, reservoir_size
-from corefit.methods.study import Study
+from corefit.coresets.anchors import Importance, anchor, class_members, constraints, is_classified
+from corefit.coresets.method import default_size
+from corefit.coresets.raking import rake
+from corefit.coresets.reservoir import reservoir_size, sample_reservoir
+from corefit.coresets.survey import FitContext
+from corefit.design.encoded import EncodedBatch
+from corefit.losses.kinked import NonSmoothLoss
 from corefit.objective import Objective
-from corefit.passes.derivatives import Derivatives
-from corefit.passes.scores import Importance, class_members
-from corefit.sampling.raking import rake
 from corefit.selection.folds import ByFold, Folds, no_training_rows, training_states, trains
-from corefit.solvers.newton import Solution
-from corefit.solvers.small import solve
+from corefit.solvers.derivatives import Derivatives
+from corefit.solvers.newton import Solution, solve
 from corefit.solvers.step import newton_step
 
 FAR = 0.01  # a relative difference in the objective
@@ -36,18 +34,22 @@ ROUGH = 1e-3  # a gap of the reservoir that is enough, since each split is calib
 class TrainingRows:
     """Weighted host rows that stand for all the rows, across a range of alpha."""
 
-    block: Block
+    block: EncodedBatch
     anchors: Sequence[Importance]  # none if these are all the rows
 
     @staticmethod
-    def of(study: Study, objectives: Sequence[Objective], size: int | None = None, share: float = 1.0) -> TrainingRows:
+    def of(
+        context: FitContext, objectives: Sequence[Objective], size: int | None = None, share: float = 1.0
+    ) -> TrainingRows:
         """All the rows if they are few, unless a `size` asks for a sample. Any `share` of them is enough to fit."""
-        parameters = study.problem.parameters
+        parameters = context.problem.parameters
         room = int(reservoir_size(size or default_size(parameters), parameters) / min(2 * share, 1))
-        if study.count <= (room if size else 2 * room):
-            return TrainingRows(study.gather(), ())
+        if context.count <= (room if size else 2 * room):
+            return TrainingRows(context.gather(), ())
         rising = sorted(objectives, key=lambda objective: objective.alpha)
-        sampled = reservoir(study, [rising[len(rising) // 4]], room, ROUGH)  # with many rows, weak penalties win
+        sampled = sample_reservoir(
+            context, [rising[len(rising) // 4]], room, ROUGH
+        )  # with many rows, weak penalties win
         return TrainingRows(sampled.block, _anchors(rising, sampled.block, sampled.anchors[0]))
 
     @property
@@ -56,7 +58,7 @@ class TrainingRows:
         return self.anchors[-1].beta if self.anchors else None
 
 
-def _anchors(rising: Sequence[Objective], block: Block, start: Floats) -> list[Importance]:
+def _anchors(rising: Sequence[Objective], block: EncodedBatch, start: Floats) -> list[Importance]:
     """At the weakest penalty, and at stronger ones whose fits are far from the last anchor."""
     anchors = [anchor(rising[0], block, 1e-7, start)]
     for objective in (rising[len(rising) // 3], rising[2 * len(rising) // 3], rising[-1]):
@@ -67,16 +69,16 @@ def _anchors(rising: Sequence[Objective], block: Block, start: Floats) -> list[I
 
 
 def solve_path(
-    objectives: Sequence[Objective], block: Block, tol: float, start: Floats | None = None, exact: bool = False
+    objectives: Sequence[Objective], block: EncodedBatch, tol: float, start: Floats | None = None, exact: bool = False
 ) -> list[Solution]:
     """Each fit starts from the one before. Digits are dear for a loss with a corner, so only `exact` asks for many."""
-    tol = max(tol, 1e-6) if isinstance(objectives[0].loss, Kinked) and not exact else tol
+    tol = max(tol, 1e-6) if isinstance(objectives[0].loss, NonSmoothLoss) and not exact else tol
     solutions = [solve(objectives[0], block, tol, start)]
     sums = None  # at the last solution
     for objective in objectives[1:]:
         last = solutions[-1]
         start, curvature = last.beta, last.curvature
-        if curvature is not None and curvature.stored and not isinstance(objective.loss, Kinked):
+        if curvature is not None and curvature.stored and not isinstance(objective.loss, NonSmoothLoss):
             # The last fit's Hessian says, without a look at the rows, how far this fit is from it.
             sums = sums or block.run(Derivatives(objective.loss, start))
             step, value = (
@@ -92,32 +94,32 @@ def solve_path(
     return solutions
 
 
-def training_sets(study: Study, pool: TrainingRows, folds: Folds) -> list[Block]:
+def training_sets(context: FitContext, reservoir: TrainingRows, folds: Folds) -> list[EncodedBatch]:
     """For each split, weighted rows that stand for its training rows."""
-    places, weighted = folds.of(pool.block.batch), pool.block.weights > 0
-    blocks = [pool.block.take(np.flatnonzero(trains(places, split) & weighted)) for split in range(folds.count)]
+    places, weighted = folds.of(reservoir.block.batch), reservoir.block.weights > 0
+    blocks = [reservoir.block.take(np.flatnonzero(trains(places, split) & weighted)) for split in range(folds.count)]
     for split, block in enumerate(blocks):
         if not len(block):
             raise no_training_rows(split)
-    if not pool.anchors:
+    if not reservoir.anchors:
         return blocks
-    classified = is_classified(study.problem.objective)
-    task = _Totals(pool.anchors, classified)
-    totals = study.rows.run(ByFold(folds, study.problem.encoding, dict.fromkeys(range(folds.count + 1), task)))
+    classified = is_classified(context.problem.objective)
+    task = _Totals(reservoir.anchors, classified)
+    totals = context.rows.run(ByFold(folds, context.problem.encoding, dict.fromkeys(range(folds.count + 1), task)))
     raked = []
     for split, block in enumerate(blocks):
         gradients, classes = reduce(task.merge, training_states(totals, split))
-        wanted = constraints(block, pool.anchors, gradients, classes, classified)
-        chances = np.minimum(_own_weights(study, block) / block.weights, 1)
+        wanted = constraints(block, reservoir.anchors, gradients, classes, classified)
+        chances = np.minimum(_own_weights(context, block) / block.weights, 1)
         raked.append(block.weighted(rake(block.weights, chances, wanted)[0]))
     return raked
 
 
-def _own_weights(study: Study, block: Block) -> Floats:
+def _own_weights(context: FitContext, block: EncodedBatch) -> Floats:
     """About what each row weighs in the input. A row that weighs no more in the sample stands only for itself."""
-    tally = study.problem.tally
-    typical = block.batch.weighted(np.full(len(block), tally.weight / tally.rows))
-    return np.asarray(study.problem.class_weighted(typical).weights)
+    summary = context.problem.summary
+    typical = block.batch.weighted(np.full(len(block), summary.weight / summary.rows))
+    return np.asarray(context.problem.class_weighted(typical).weights)
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class _Totals:
     anchors: Sequence[Importance]
     classified: bool
 
-    def __call__(self, block: Block) -> tuple[Floats, Floats]:
+    def __call__(self, block: EncodedBatch) -> tuple[Floats, Floats]:
         gradients = np.stack([Derivatives(fit.loss, fit.beta)(block).gradient for fit in self.anchors])
         return gradients, to_host(block.weights @ class_members(block.y, self.classified))
 

@@ -1,24 +1,45 @@
-"""Cross-validation: coresets train, and real rows validate."""
+"""Cross-validation, in which coresets train and real rows validate, and the choice of alpha by it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from corefit.arrays import Floats
-from corefit.data.blocks import Block, Rows
+from corefit.arrays import Array, Floats, namespace, to_host, total
+from corefit.coresets.survey import FitContext, with_objective
+from corefit.design.encoded import EncodedBatch, Rows
 from corefit.engines.dataset import Dataset
-from corefit.errors import warn
-from corefit.methods.study import Study
+from corefit.errors import CorefitError, warn
 from corefit.objective import Objective
 from corefit.parallel import cores, ordered_map
-from corefit.selection.folds import ByFold, Folds, no_training_rows, training_states
+from corefit.selection.folds import ByFold, Folds, RandomFolds, no_training_rows, training_states
 from corefit.selection.quadratic import Expansion, Quadratic, is_quadratic
-from corefit.selection.scores import Cost, Costs
 from corefit.selection.training import TrainingRows, solve_path, training_sets
+
+
+class Choice(NamedTuple):
+    context: FitContext  # at the chosen alpha
+    sample: EncodedBatch | None  # a start for the fit of all rows
+    report: dict[str, Any]  # for `ModelRecord.validation`
+
+
+def choose_alpha(context: FitContext, alphas: Sequence[float], folds: int, size: int | None) -> Choice:
+    """The alpha with the lowest mean loss on rows that its fits did not see; of equals, the largest."""
+    if context.count < 2 * folds:
+        raise CorefitError(f"{context.count} rows are too few for {folds} folds. Give alpha a number, or fewer folds.")
+    alphas = sorted(alphas, reverse=True)
+    candidates = [context.problem.objective.with_alpha(alpha) for alpha in alphas]
+    trained = train(context, [RandomFolds(folds, context.draws.stage("folds"))], candidates, size=size)
+    sums, weights = trained.losses()
+    losses = np.nan_to_num(sums.sum(axis=0) / weights.sum(), nan=np.finfo(float).max)  # JSON has no infinity
+    best = int(np.argmin(losses))
+    report = {"folds": folds, "alphas": alphas, "losses": losses.tolist(), "alpha": alphas[best]}
+    return Choice(with_objective(context, candidates[best]), trained.sample, report)
+
 
 TOL, SAMPLED_TOL = 1e-9, 1e-8  # of each training fit; a coreset's own error is larger than either
 ROUGH = 1e-4  # a larger gap is worth a warning
@@ -29,23 +50,23 @@ THREADED_ROWS = 4000  # with fewer, threads mostly wait for the interpreter
 class Trained:
     """Every candidate's fit on every split's training rows."""
 
-    study: Study
+    context: FitContext
     schemes: Sequence[Folds]
     betas: Floats  # splits × candidates × D × K, the splits of each scheme in turn
-    sample: Block | None = None  # stands for all the rows, where they were sampled
+    sample: EncodedBatch | None = None  # stands for all the rows, where they were sampled
     held: Sequence[Quadratic | None] = ()  # for squared loss, each split's validation rows
 
     def losses(self) -> tuple[Floats, Floats]:
         """The objective's own loss, summed over each split's validation rows, and those rows' weight."""
         if not self.held:
-            return self._summed(self.study.problem.objective.loss.value, self.study.rows)
+            return self._summed(self.context.problem.objective.loss.value, self.context.rows)
         pairs = zip(self.held, self.betas, strict=True)
         sums = [np.zeros(len(betas)) if rows is None else rows.values(betas) for rows, betas in pairs]
         return np.array(sums), np.array([0.0 if rows is None else rows.weight for rows in self.held])
 
     def costs(self, cost: Cost) -> tuple[Floats, Floats]:
         """As `losses`, for any cost and without class weights."""
-        problem, rows = self.study.problem, self.study.rows
+        problem, rows = self.context.problem, self.context.rows
         plain = rows if problem.class_weights is None else Dataset(rows.scanner, replace(problem, class_weights=None))
         return self._summed(cost, plain)
 
@@ -55,14 +76,14 @@ class Trained:
         sums, first = np.zeros((len(self.betas), self.betas.shape[1] + 1)), 0
         for folds in self.schemes:
             tasks = {k: Costs(cost, self.betas[first + k][moved[first + k]]) for k in range(folds.count)}
-            for k, state in rows.run(ByFold(folds, self.study.problem.encoding, tasks)).items():
+            for k, state in rows.run(ByFold(folds, self.context.problem.encoding, tasks)).items():
                 sums[first + k] = state[np.append(np.cumsum(moved[first + k]) - 1, -1)]
             first += folds.count
         return sums[:, :-1], sums[:, -1]
 
 
 def train(
-    study: Study,
+    context: FitContext,
     schemes: Sequence[Folds],
     candidates: Sequence[Objective],
     *,
@@ -73,37 +94,76 @@ def train(
 
     A split keeps each alpha as it is, or with `per_weight` takes its training rows' share of it.
     """
-    if is_quadratic(study.problem):
-        return _train_exactly(study, schemes, candidates, per_weight)
-    pool = TrainingRows.of(study, candidates, size, min(folds.least_share for folds in schemes))
-    tol = SAMPLED_TOL if pool.anchors else TOL
+    if is_quadratic(context.problem):
+        return _train_exactly(context, schemes, candidates, per_weight)
+    reservoir = TrainingRows.of(context, candidates, size, min(folds.least_share for folds in schemes))
+    tol = SAMPLED_TOL if reservoir.anchors else TOL
 
-    def fit(block: Block) -> tuple[list[Floats], list[str | None]]:
-        share = block.weights.sum() / pool.block.weights.sum() if per_weight else 1.0
-        path = solve_path([one.with_alpha(one.alpha * share) for one in candidates], block, tol, pool.start)
+    def fit(block: EncodedBatch) -> tuple[list[Floats], list[str | None]]:
+        share = block.weights.sum() / reservoir.block.weights.sum() if per_weight else 1.0
+        path = solve_path([one.with_alpha(one.alpha * share) for one in candidates], block, tol, reservoir.start)
         varied = np.ptp(block.y, axis=0).any()  # rows of one class have no optimum to reach
-        return [one.beta for one in path], [one.obstacle for one in path if one.gap > ROUGH and varied]
+        return [one.beta for one in path], [one.stop_reason for one in path if one.gap > ROUGH and varied]
 
-    blocks = (block for folds in schemes for block in training_sets(study, pool, folds))
-    threads = getattr(study.rows.scanner.engine, "count", cores()) if len(pool.block) >= THREADED_ROWS else 1
+    blocks = (block for folds in schemes for block in training_sets(context, reservoir, folds))
+    threads = getattr(context.rows.scanner.engine, "count", cores()) if len(reservoir.block) >= THREADED_ROWS else 1
     betas, obstacles = zip(*ordered_map(fit, blocks, threads), strict=True)
-    short = [obstacle for some in obstacles for obstacle in some]
+    short = [stop_reason for some in obstacles for stop_reason in some]
     if short:
         warn(f"{len(short)} fits of the cross-validation stopped short, so their scores are rough: {short[0]}.")
-    return Trained(study, schemes, np.array(betas), pool.block if pool.anchors else None)
+    return Trained(context, schemes, np.array(betas), reservoir.block if reservoir.anchors else None)
 
 
 def _train_exactly(
-    study: Study, schemes: Sequence[Folds], candidates: Sequence[Objective], per_weight: bool
+    context: FitContext, schemes: Sequence[Folds], candidates: Sequence[Objective], per_weight: bool
 ) -> Trained:
-    task = Expansion.near(study, min(candidates, key=lambda candidate: candidate.alpha))
+    task = Expansion.near(context, min(candidates, key=lambda candidate: candidate.alpha))
     betas, held = [], []
     for folds in schemes:
-        states = study.rows.run(ByFold(folds, study.problem.encoding, dict.fromkeys(range(folds.count + 1), task)))
+        states = context.rows.run(ByFold(folds, context.problem.encoding, dict.fromkeys(range(folds.count + 1), task)))
         for split in range(folds.count):
             rows = reduce(task.merge, training_states(states, split))
             if rows.weight < 1e-90:
                 raise no_training_rows(split)
-            betas.append(rows.path(candidates, rows.weight / study.problem.tally.weight if per_weight else 1.0))
+            betas.append(rows.path(candidates, rows.weight / context.problem.summary.weight if per_weight else 1.0))
             held.append(states.get(split))
-    return Trained(study, schemes, np.array(betas), held=held)
+    return Trained(context, schemes, np.array(betas), held=held)
+
+
+# From y and z to terms that add up to each row's cost. With one output, z may have a column for each of many fits.
+Cost: TypeAlias = Callable[[Array, Array], Array]
+
+CELLS = 2**16  # of z at a time, so that a cost's temporaries stay in the cache
+
+
+def mistakes(y: Array, z: Array) -> Array:
+    """1 where the likeliest class is wrong."""
+    xp = namespace(z)
+    if y.shape[1] == 1:
+        return xp.astype((z > 0) != (y > 0), xp.float64)
+    return xp.astype(xp.argmax(z, axis=1) != xp.argmax(y, axis=1), xp.float64)[:, None]
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Its state is Σ w·cost for each fit, then Σ w."""
+
+    cost: Cost
+    betas: Floats  # fits × D × K
+
+    def __call__(self, block: EncodedBatch) -> Floats:
+        fits, _, outputs = self.betas.shape
+        group = max(2**21 // (len(block) * outputs), 1)
+        sums = [self._sums(block, self.betas[start : start + group]) for start in range(0, fits, group)]
+        return np.concatenate([*sums, [total(block.weights)]])
+
+    def _sums(self, block: EncodedBatch, betas: Floats) -> Floats:
+        y, z, weights, outputs = block.y, block.linear(np.hstack(tuple(betas))), block.weights, betas.shape[2]
+        if outputs > 1:
+            return np.array([block.sum(self.cost(y, z[:, k : k + outputs])) for k in range(0, z.shape[1], outputs)])
+        step = max(CELLS // len(betas), 1024)
+        spans = (slice(start, min(start + step, len(block))) for start in range(0, len(block), step))
+        return np.sum([to_host(weights[span] @ self.cost(y[span, :], z[span, :])) for span in spans], axis=0)
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second

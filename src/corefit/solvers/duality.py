@@ -4,13 +4,18 @@ For any u with Σ w·u = 0 (the free intercept's condition), min F ≥ Σ w·(u�
 where v = −Xᵀ·w·u/alpha and * is the convex conjugate. Shrinking entries of a feasible u towards 0 keeps it feasible.
 """
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+
 import numpy as np
 
-from corefit.arrays import Floats
-from corefit.data.blocks import Block, Rows
-from corefit.linalg.gram import Centring
+from corefit.arrays import Array, Floats, namespace, to_device_of, to_host
+from corefit.design.encoded import EncodedBatch, Rows
+from corefit.losses.base import Loss
 from corefit.objective import Objective
-from corefit.passes.duality import DualPoint, DualSums, GroupSums
+from corefit.solvers.derivatives import slope_change
+from corefit.solvers.gram import Centring
 from corefit.solvers.newton import Solution, settle
 
 ROUNDING = 1e-13  # taken off the bound, relative to it, for the error of float64 sums
@@ -22,7 +27,7 @@ def why_unprovable(objective: Objective) -> str | None:
     return "alpha is 0, and the proof needs a penalty" if objective.alpha == 0 else None
 
 
-def lower_bound(objective: Objective, rows: Rows, sample: Block, near: Solution) -> float:
+def lower_bound(objective: Objective, rows: Rows, sample: EncodedBatch, near: Solution) -> float:
     """Tight when `near` is close to the minimiser, and valid wherever it is."""
     centring = Centring.of(sample, objective.fit_intercept)
     point = DualPoint(objective.loss, near.loss, *settle(objective, rows, sample, near))
@@ -54,3 +59,56 @@ def _class_factors(totals: Floats) -> Floats:
     for k in range(1, count):
         factors[k] = rates[k, :k] @ factors[:k]
     return factors[None, :] / factors.max()
+
+
+@dataclass(frozen=True)
+class DualPoint:
+    """u = the loss's derivative at `beta`, corrected to first order for Newton's `step`, and made feasible."""
+
+    loss: Loss
+    smooth: Loss  # `loss` itself, or with its corner rounded
+    beta: Floats
+    step: Floats
+
+    def __call__(self, block: EncodedBatch) -> tuple[Array, Array]:
+        """u, and the groups of its entries that are scaled together to balance the intercept: n × K × groups."""
+        y, z = block.y, block.linear(self.beta)
+        grad = self.smooth.derivatives(y, z)[0] + slope_change(self.smooth, y, z, block.x.matmul(self.step))
+        u, xp = self.loss.feasible(y, grad), namespace(z)
+        if self.loss.task == "multiclass":
+            return u, y[:, None, :]
+        return u, xp.astype(xp.stack([u > 0, u < 0], axis=2), u.dtype)
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    """Σ w·u for each output and group."""
+
+    point: DualPoint
+
+    def __call__(self, block: EncodedBatch) -> Floats:
+        u, groups = self.point(block.widened())
+        if self.point.loss.task == "multiclass":
+            return to_host(block.weigh(u).T @ groups[:, 0, :])
+        return to_host(namespace(u).sum(block.weigh(u)[:, :, None] * groups, axis=0))
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second
+
+
+@dataclass(frozen=True)
+class DualSums:
+    """With each group of u scaled by its factor: Σ w·(u·offset − conjugate(u)), and Xᵀ·w·u."""
+
+    point: DualPoint
+    factors: Floats  # K × groups; one row serves all outputs of a multiclass loss
+
+    def __call__(self, block: EncodedBatch) -> tuple[float, Floats]:
+        block = block.widened()
+        u, groups = self.point(block)
+        u = u * namespace(u).sum(groups * to_device_of(self.factors, u), axis=2)
+        offset = 0.0 if block.batch.offset is None else block.sum(u * block.batch.offset[:, None])
+        return offset - block.sum(self.point.loss.conjugate(block.y, u)), block.x.rmatmul(block.weigh(u))
+
+    def merge(self, first: tuple[float, Floats], second: tuple[float, Floats]) -> tuple[float, Floats]:
+        return first[0] + second[0], first[1] + second[1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from corefit.arrays import Floats
 from corefit.objective import Objective
-from corefit.solvers.curvature import Curvature
+from corefit.solvers.hessian import Hessian
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Step:
 
 
 def newton_step(
-    objective: Objective, beta: Floats, gradient: Floats, curvature: Curvature, ample: float = math.inf
+    objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian, ample: float = math.inf
 ) -> Step:
     """`gradient` is the loss's. A step that gains more than `ample` may be left rough, if refining it needs passes."""
     gradient = curvature.centring.centred_gradient(gradient)
@@ -28,20 +28,20 @@ def newton_step(
         decrease = model.minimise() if curvature.stored else model.approach(ample)
         change = model.point - beta
     else:
-        slope = gradient + objective.penalty_gradient(beta)
+        grad = gradient + objective.penalty_gradient(beta)
         ridge = objective.penalty_curvature(beta, gradient)
         if least := objective.alpha * objective.penalty.least_curvature(objective.units * beta[:-1]):
             # Collinear columns share their pull, so none gets as far as `ridge` assumes. Tiny ones must not stick.
             ridge = np.maximum(ridge, np.minimum(least * objective.spread(beta) ** 2, 1e-3 * curvature.diagonal))
-        change = -curvature.solve(slope, ridge, np.zeros_like(beta), objective.free(beta))
-        decrease = -float(np.vdot(slope, change)) / 2
+        change = -curvature.solve(grad, ridge, np.zeros_like(beta), objective.free(beta))
+        decrease = -float(np.vdot(grad, change)) / 2
     return Step(curvature.centring.raw_step(change), max(decrease, 0.0))
 
 
 class _ActiveSet:
     """For a penalty with a corner at 0. Within one orthant the model is quadratic, so each round is one solve."""
 
-    def __init__(self, objective: Objective, beta: Floats, gradient: Floats, curvature: Curvature) -> None:
+    def __init__(self, objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian) -> None:
         self.objective, self.beta, self.gradient, self.curvature = objective, beta, gradient, curvature
         self.point, self.image = beta, np.zeros_like(beta)  # image = H·(point − beta)
         self.value = self.start = objective.penalty_value(beta)
@@ -86,19 +86,19 @@ class _ActiveSet:
 
     def _direction(self, damping: float) -> tuple[Floats, Floats]:
         """The Newton direction within an orthant, and that orthant's signs."""
-        objective, slope, entering = self.objective, self._slope(), self._entering()
-        spread, kinks = objective.spread(slope), objective.kinks(self.point)
-        ridge = objective.penalty_curvature(self.point, slope) + damping * self.curvature.diagonal * (spread > 0)
+        objective, grad, entering = self.objective, self._slope(), self._entering()
+        spread, kinks = objective.spread(grad), objective.kinks(self.point)
+        ridge = objective.penalty_curvature(self.point, grad) + damping * self.curvature.diagonal * (spread > 0)
         while True:
-            signs = np.where(entering, -np.sign(slope), np.sign(self.point)) * (spread > 0)
-            free = objective.free(slope) & ((signs != 0) | (spread == 0))
+            signs = np.where(entering, -np.sign(grad), np.sign(self.point)) * (spread > 0)
+            free = objective.free(grad) & ((signs != 0) | (spread == 0))
             spike = np.sqrt(objective.alpha * objective.penalty.kink_growth) * spread * signs
-            direction = -self.curvature.solve(slope + kinks * signs, ridge, spike, free)
+            direction = -self.curvature.solve(grad + kinks * signs, ridge, spike, free)
             backward = entering & (direction * signs < 0)
             if not backward.any() or not self.curvature.stored:
                 return np.where(backward, 0, direction), signs
             if (backward == entering).all() and entering.sum() > 1:  # alone, the steepest one moves forward
-                backward.flat[np.argmax(entering * (np.abs(slope) - kinks))] = False
+                backward.flat[np.argmax(entering * (np.abs(grad) - kinks))] = False
             entering = entering & ~backward
 
     def _reach(self, direction: Floats, signs: Floats) -> Floats:

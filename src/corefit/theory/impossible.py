@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from corefit.arguments import checked_count, checked_number
 from corefit.arrays import Floats
-from corefit.settings import checked_count, checked_number
 
 
 @dataclass(frozen=True)

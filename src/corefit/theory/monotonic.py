@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from corefit.arguments import checked_between, checked_count, checked_number
 from corefit.arrays import Floats, Integers
-from corefit.bounds import ranked
-from corefit.bounds.floors import Curve
+from corefit.coresets.bounds import tolochinsky as ranked
+from corefit.coresets.bounds.floors import Curve
 from corefit.errors import CorefitError
-from corefit.losses.monotone import Monotone
-from corefit.methods.base import checked_between
-from corefit.settings import checked_count, checked_number
+from corefit.losses.margin import Monotone
 
 
 def cost_ratio(f: Curve, norms: Any, k: float, *, g: Curve = np.square, radius: float | None = None) -> Floats:

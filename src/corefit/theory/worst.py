@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
+from corefit.arguments import checked_seed
 from corefit.arrays import Floats
-from corefit.data.blocks import Block, Rows
-from corefit.data.roles import Roles
+from corefit.coresets.method import Request
+from corefit.design.encoded import EncodedBatch, Rows
 from corefit.errors import CorefitError
-from corefit.methods.base import Request
+from corefit.io.roles import Roles
 from corefit.objective import Objective
-from corefit.passes.derivatives import Derivatives, Values
-from corefit.settings import checked_seed
-from corefit.solvers.small import solve
-from corefit.theory.inputs import study_of
+from corefit.solvers.derivatives import Derivatives, Values
+from corefit.solvers.newton import solve
+from corefit.theory.bounds import context_of
 
 SCATTERED = 200
 CLIMBS = 3  # for each sign of the error
@@ -56,18 +56,18 @@ def worst_error(
         raise CorefitError(f"worst_error takes a Coreset first, not {type(coreset).__name__}. Make one with build.")
     assert record is not None
     problem = record.problem
-    study = study_of(data, Roles(target, weights, offset, exposure), problem.settings)
-    if not study.problem.tally.matches(problem.tally) or study.problem.encoding.names != problem.encoding.names:
+    context = context_of(data, Roles(target, weights, offset, exposure), problem.settings)
+    if not context.problem.summary.matches(problem.summary) or context.problem.encoding.names != problem.encoding.names:
         raise CorefitError("These are not the rows that the coreset was built from. Give the same data and weights.")
-    sample = study.block(record.rows)
-    search = _Search(study.rows, sample, problem.objective, Request.checked(radius=radius).radius)
-    starts = search.scattered(study.pilot, np.random.default_rng(checked_seed(seed))) + _given(queries, sample)
-    error, beta = search.run(starts, _typical(study.pilot))
+    sample = context.block(record.rows)
+    search = _Search(context.rows, sample, problem.objective, Request.checked(radius=radius).radius)
+    starts = search.scattered(context.pilot, np.random.default_rng(checked_seed(seed))) + _given(queries, sample)
+    error, beta = search.run(starts, _typical(context.pilot))
     single = beta.shape[1] == 1
     return WorstError(error, beta[:-1, 0] if single else beta[:-1].T, float(beta[-1, 0]) if single else beta[-1])
 
 
-def _given(queries: Any, sample: Block) -> list[Floats]:
+def _given(queries: Any, sample: EncodedBatch) -> list[Floats]:
     if queries is None:
         return []
     thetas, width, outputs = np.atleast_2d(np.asarray(queries, float)), sample.x.width, sample.y.shape[1]
@@ -76,7 +76,7 @@ def _given(queries: Any, sample: Block) -> list[Floats]:
     return [np.vstack([theta.reshape(outputs, width).T, np.zeros(outputs)]) for theta in thetas]
 
 
-def _typical(pilot: Block) -> Floats:
+def _typical(pilot: EncodedBatch) -> Floats:
     """For each row of `beta`, the change that moves a typical prediction by 1."""
     squares = pilot.x.squared().rmatmul(pilot.weights[:, None]) / pilot.weights.sum()
     return 1 / np.sqrt(np.where(squares > 0, squares, 1))
@@ -85,11 +85,11 @@ def _typical(pilot: Block) -> Floats:
 @dataclass(frozen=True)
 class _Search:
     rows: Rows
-    sample: Block
+    sample: EncodedBatch
     objective: Objective
     radius: float | None
 
-    def scattered(self, pilot: Block, generator: np.random.Generator) -> list[Floats]:
+    def scattered(self, pilot: EncodedBatch, generator: np.random.Generator) -> list[Floats]:
         """Zero, the coreset's fit, and random steps of every scale from each."""
         fit = solve(self.objective, self.sample, 1e-4).beta
         scales = np.geomspace(1e-2, 1e5, SCATTERED // 2)[:, None, None] * max(np.abs(pilot.y).mean(), 1e-3)
@@ -122,8 +122,8 @@ class _Search:
         units = units * (np.linalg.norm(start / units) or 1.0)
 
         def descent(point: Floats) -> tuple[float, Floats]:
-            error, slope = self.error_and_slope(self.allowed(units * point.reshape(start.shape)))
-            return -sign * error, -sign * (units * slope).ravel()
+            error, grad = self.error_and_slope(self.allowed(units * point.reshape(start.shape)))
+            return -sign * error, -sign * (units * grad).ravel()
 
         found = minimize(
             descent, (start / units).ravel(), jac=True, method="L-BFGS-B", options={"maxfun": CLIMB_PASSES}
@@ -137,5 +137,5 @@ class _Search:
         rise = whole.gradient + objective.penalty_gradient(beta) + objective.kinks(beta) * np.sign(beta)
         with np.errstate(all="ignore"):
             error = (part.value - whole.value) / value
-            slope = (part.gradient - whole.gradient - error * rise) / value * objective.free(beta)
-        return (float(error), slope) if np.isfinite(slope).all() else (0.0, np.zeros_like(beta))
+            grad = (part.gradient - whole.gradient - error * rise) / value * objective.free(beta)
+        return (float(error), grad) if np.isfinite(grad).all() else (0.0, np.zeros_like(beta))

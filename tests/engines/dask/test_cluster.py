@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import corefit
 from benchmarks.relay import counted_client
 from corefit import CorefitError
-from corefit.engines.base import Fold
+from corefit.engines.base import MapReduce
 from corefit.engines.dask import Dask, connected, tasks
-from corefit.engines.dask.parcels import pack
+from corefit.engines.dask.tasks import pack
 from corefit.engines.dataset import unchanged
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the workers cannot import a test
@@ -44,7 +44,7 @@ class Bracket:
 
 @pytest.mark.parametrize("count", [0, 1, 2, 9, 70])
 def test_parts_are_merged_in_the_order_of_the_local_tree(client, count):
-    work, parts, steps = Fold(Bracket(), unchanged), list(map(Numbered, range(count))), []
+    work, parts, steps = MapReduce(Bracket(), unchanged), list(map(Numbered, range(count))), []
     found = Dask().fold(work, parts, lambda: steps.append(1))
     assert found == work.tree(map(work, parts), count)
     assert (found or "").replace("(", "").replace(")", "").split() == list(map(str, range(count)))
@@ -54,7 +54,7 @@ def test_parts_are_merged_in_the_order_of_the_local_tree(client, count):
 def test_the_error_of_the_earliest_part_wins(client):
     parts = [Numbered(-number if number in (13, 14, 30, 39) else number) for number in range(40)]
     with pytest.raises(CorefitError, match=r"^part 13$"):
-        Dask().fold(Fold(Bracket(), unchanged), parts, lambda: None)
+        Dask().fold(MapReduce(Bracket(), unchanged), parts, lambda: None)
 
 
 def test_an_error_travels_without_the_errors_behind_it():
@@ -80,7 +80,7 @@ def set_blas_threads(count):
 
 
 def test_a_task_has_one_blas_thread_and_gives_the_others_back(client):
-    work = Fold(Bracket(), blas_threads)
+    work = MapReduce(Bracket(), blas_threads)
     client.run(set_blas_threads, 2)
     try:
         assert Dask().fold(work, [Numbered(0)], lambda: None) == "1"
@@ -123,7 +123,7 @@ def test_a_worker_that_is_killed_in_a_pass_changes_nothing(client, arrays, same,
 def test_connected_joins_a_scheduler_and_leaves_it_running(cluster):
     for _ in range(2):
         with connected(cluster.scheduler_address):
-            assert Dask().fold(Fold(Bracket(), unchanged), [Numbered(4)], lambda: None) == "4"
+            assert Dask().fold(MapReduce(Bracket(), unchanged), [Numbered(4)], lambda: None) == "4"
 
 
 def test_an_address_where_nothing_answers():

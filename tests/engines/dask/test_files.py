@@ -7,11 +7,11 @@ from sklearn.datasets import dump_svmlight_file
 
 import corefit
 from corefit import CorefitError, CorefitWarning
-from corefit.data.reading import Roles
-from corefit.data.spool import Spool
+from corefit.coresets.survey import Survey
 from corefit.engines.dask import Dask
 from corefit.engines.dataset import Scanner, unchanged
-from corefit.passes.survey import Survey
+from corefit.io.roles import Roles
+from corefit.io.spool import Spool
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -57,7 +57,7 @@ def test_threads_and_dask_choose_the_same_rows(folder, monkeypatch, same, name, 
 
 
 def test_a_large_mapped_matrix_takes_the_shortcut_of_threads(folder, monkeypatch, same):
-    for module in ("methods.glimpse", "engines.dataset"):
+    for module in ("coresets.calibrated", "engines.dataset"):
         monkeypatch.setattr(f"corefit.{module}.BULK_CELLS", 1000)
     paths = folder / "X.npy", folder / "y.npy"
     same(corefit.build(*paths, seed=0, engine="dask"), corefit.build(*paths, seed=0))
@@ -91,7 +91,7 @@ def test_decoded_rows_stay_on_the_workers(tmp_path, frame):
     reading = Dask().open(tmp_path / "rows.parquet", Roles("y"))
     counts = []
     for _ in range(2):
-        counts.append(Scanner(reading, Dask()).scan(Survey(reading.recipe, reading.sources, 2), unchanged).tally.rows)
+        counts.append(Scanner(reading, Dask()).scan(Survey(reading.spec, reading.sources, 2), unchanged).summary.rows)
         (tmp_path / "rows.parquet").unlink(missing_ok=True)
     assert counts[0] == counts[1] > 0
 
@@ -99,7 +99,7 @@ def test_decoded_rows_stay_on_the_workers(tmp_path, frame):
 def test_a_part_too_large_to_hold_is_read_in_each_pass(tmp_path, frame, client, monkeypatch, same):
     """The small first file is no guide to the second."""
     memory = min(worker["memory_limit"] for worker in client.scheduler_info()["workers"].values())
-    monkeypatch.setattr("corefit.engines.dask.holding.SHARE", 200_000 / memory)
+    monkeypatch.setattr("corefit.engines.dask.cluster.SHARE", 200_000 / memory)
     frame[:100].to_parquet(tmp_path / "0.parquet"), frame[100:].to_parquet(tmp_path / "1.parquet")
     parts = Dask().open(tmp_path, Roles("y")).parts
     assert [part.decoded.value().batches is not None for part in parts] == [True, False]
@@ -107,12 +107,12 @@ def test_a_part_too_large_to_hold_is_read_in_each_pass(tmp_path, frame, client, 
 
 
 def test_a_file_that_a_worker_cannot_find(tmp_path, frame, monkeypatch):
-    monkeypatch.setattr("corefit.engines.dask.holding.SHARE", 0)
+    monkeypatch.setattr("corefit.engines.dask.cluster.SHARE", 0)
     frame.to_parquet(tmp_path / "rows.parquet")
     reading = Dask().open(tmp_path / "rows.parquet", Roles("y"))
     (tmp_path / "rows.parquet").unlink()
     with pytest.raises(CorefitError, match="every worker must find it at the same path"):
-        Scanner(reading, Dask()).scan(Survey(reading.recipe, reading.sources, 2), unchanged)
+        Scanner(reading, Dask()).scan(Survey(reading.spec, reading.sources, 2), unchanged)
 
 
 def test_a_dirty_cell_gives_the_message_that_threads_give(tmp_path):

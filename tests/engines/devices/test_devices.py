@@ -4,8 +4,9 @@ import pytest
 
 import corefit
 from corefit import CorefitError, CorefitWarning
-from corefit.data import matrices
-from corefit.data.reading import Roles, open_rows
+from corefit.io import matrices
+from corefit.io.opening import open_rows
+from corefit.io.roles import Roles
 from corefit.losses.registry import LOSSES, as_loss
 
 ARGUMENTS = {"P": "1.5", "Q": "0.8", "THRESHOLD": "1"}

@@ -4,24 +4,24 @@ import numpy as np
 import pytest
 
 from corefit.arrays import to_host
-from corefit.data.batch import Batch
-from corefit.data.device import value_weights
-from corefit.sampling import device
-from corefit.sampling.draws import Draws
+from corefit.coresets.sampling import leading_on_device
+from corefit.design.batch import RawBatch
+from corefit.design.draws import Draws, uniform_on_device
+from corefit.design.summary import value_weights
 
 
 @pytest.mark.parametrize("key", [0, 7, 2**63 + 5, 2**64 - 1])
 @pytest.mark.parametrize("position", [range(500), range(10**10, 10**10 + 500), np.arange(500) ** 3])
 def test_draws_on_a_device_have_the_bits_of_the_host(put, key, position):
-    host, there = (Batch(on(np.zeros((500, 1))), (), None, None, None, 3, position) for on in (np.asarray, put))
-    np.testing.assert_array_equal(to_host(device.uniform(Draws(key), there)), Draws(key).uniform(host))
+    host, there = (RawBatch(on(np.zeros((500, 1))), (), None, None, None, 3, position) for on in (np.asarray, put))
+    np.testing.assert_array_equal(to_host(uniform_on_device(Draws(key), there)), Draws(key).uniform(host))
 
 
 @pytest.mark.parametrize(("floor", "count"), [(0.0, 10), (95.0, 5), (100.0, 0)])
 def test_the_leading_rows_are_those_above_the_floor_and_within_the_size(put, floor, count):
     priorities = np.random.default_rng(0).permutation(100) + 1.0
-    batch = Batch(put(priorities[:, None]), (), None, None, None, 0, range(100))
-    sample = device.leading(batch, put(priorities / 2), put(priorities), 10, floor)
+    batch = RawBatch(put(priorities[:, None]), (), None, None, None, 0, range(100))
+    sample = leading_on_device(batch, put(priorities / 2), put(priorities), 10, floor)
     expected = priorities[priorities > 100 - count]
     assert sample.threshold == 100 - count
     assert sample.pieces[0].numbers[:, 0].tolist() == sample.priorities.tolist() == expected.tolist()

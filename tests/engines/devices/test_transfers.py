@@ -3,7 +3,7 @@ import pytest
 
 import corefit
 from corefit.arrays import to_host
-from corefit.data import matrices
+from corefit.io import matrices
 
 
 @pytest.mark.parametrize("task", ["binary", "regression", "text"])

@@ -8,12 +8,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from corefit.data.blocks import State
-from corefit.data.reading import Reading, Roles, open_rows
-from corefit.data.recipe import Recipe
-from corefit.data.table import Table
-from corefit.engines.base import Fold
+from corefit.design.encoded import State
+from corefit.design.spec import ColumnSpec
+from corefit.engines.base import MapReduce
 from corefit.errors import CorefitError, missing_extra
+from corefit.io.opening import open_rows
+from corefit.io.partitions import Reading
+from corefit.io.roles import Roles
+from corefit.io.table import Table
 from corefit.parallel import cores
 
 # Under Dask's own setting, glibc maps and clears fresh pages for every temporary array of every batch.
@@ -38,22 +40,22 @@ class Dask:
 
         self._cluster = Cluster(client)
 
-    def open(self, data: Any, roles: Roles, recipe: Recipe | None = None, keep: Sequence[str] = ()) -> Reading:
+    def open(self, data: Any, roles: Roles, spec: ColumnSpec | None = None, keep: Sequence[str] = ()) -> Reading:
         if is_collection(data):
             from corefit.engines.dask.collections import open_collection
 
             table = data if isinstance(data, Table) else Table(data)
-            reading = open_collection(table, roles, recipe, tuple(keep), self._cluster.map)
+            reading = open_collection(table, roles, spec, tuple(keep), self._cluster.map)
         else:
-            reading = open_rows(data, roles, recipe=recipe, keep=tuple(keep), spread=self._cluster.map)
+            reading = open_rows(data, roles, spec=spec, keep=tuple(keep), spread=self._cluster.map)
         parcels = self._cluster.parcels(reading.parts)
-        if recipe is not None or reading.whole is not None or is_collection(data):  # read once, or nothing to decode
+        if spec is not None or reading.whole is not None or is_collection(data):  # read once, or nothing to decode
             return replace(reading, parts=parcels)
-        from corefit.engines.dask.holding import held
+        from corefit.engines.dask.cluster import held
 
         return replace(reading, parts=held(self._cluster.client, parcels))
 
-    def fold(self, work: Fold[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
+    def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         return self._cluster.fold(work, parts, advance)
 
 

@@ -9,12 +9,14 @@ from typing import Any
 from uuid import uuid4
 
 import dask
+from dask.sizeof import sizeof
 from distributed import Client, KilledWorker, as_completed
 
-from corefit.data.blocks import State
-from corefit.engines.base import Fold, branches
+from corefit.design.batch import Factor, RawBatch
+from corefit.design.encoded import State
+from corefit.engines.base import MapReduce, branches
 from corefit.engines.dask import tasks
-from corefit.engines.dask.parcels import Parcel, Remote, pack
+from corefit.engines.dask.tasks import Parcel, Remote, attempt, pack
 from corefit.errors import CorefitError
 
 INLINE_BYTES = 2**17  # anything larger is stored on the cluster once, and not copied into every task
@@ -32,7 +34,7 @@ class Cluster:
             outcomes = self.client.gather(futures)
         return (outcome.result() for outcome in outcomes)
 
-    def fold(self, work: Fold[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
+    def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         """Only the root's state comes here. The checkpoints give progress, and end the pass at a data error."""
         if not parts:
             return None
@@ -129,3 +131,76 @@ def _checkpoints(span: range, most: int) -> list[range]:
 def _large_graphs() -> Any:
     """Dask advises scattering large values, but a scattered value is lost with its worker."""
     return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
+
+
+SHARE = 0.25  # of the workers' memory
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """`batches` is None for a part that is too large, or gave an error or a warning: each pass then reads it anew."""
+
+    batches: list[RawBatch] | None = None
+    size: int = 0
+
+    def __sizeof__(self) -> int:
+        """Dask places and spills results by their size."""
+        return self.size
+
+
+@dataclass(frozen=True)
+class HeldPartition:
+    part: Parcel
+    decoded: Remote
+
+    def batches(self) -> Iterator[RawBatch]:
+        held = self.decoded.value().batches
+        return self.part.batches() if held is None else iter(held)
+
+
+def held(client: Client, parts: Sequence[Parcel]) -> Sequence[Any]:
+    """The same parts. Those whose rows are on the cluster already are left as they are."""
+    if not parts or any(part.needs or not isinstance(part.payload, bytes) for part in parts):
+        return parts
+    room = _room(client, len(parts))
+    if not room:
+        return parts
+    keys = [f"corefit-decoded-{uuid4().hex}" for _ in parts]
+    first = client.submit(_decoded, parts[0], key=keys[0], room=room)
+    with deaths_explained():
+        if not client.submit(_is_kept, first).result():  # then the others are not worth a try
+            return parts
+    futures = [first, *client.map(_decoded, parts[1:], key=keys[1:], room=room)] if len(parts) > 1 else [first]
+    return [HeldPartition(part, Remote(f.key, {f.key: f})) for part, f in zip(parts, futures, strict=True)]
+
+
+def _room(client: Client, parts: int) -> float:
+    """The bytes for one part, which lies on one worker. Some releases of Dask describe only five of the workers."""
+    memory = min((worker["memory_limit"] or 0 for worker in client.scheduler_info()["workers"].values()), default=0)
+    return SHARE * memory * min(len(client.nthreads()) / parts, 1)
+
+
+def _decoded(part: Parcel, room: float) -> Decoded:
+    """It stops at the batch that overfills `room`, since one compressed file may be larger than the worker."""
+    batches: list[RawBatch] = []
+    size = 0
+
+    def read() -> None:
+        nonlocal size
+        for batch in part.batches():
+            size += _size(batch)
+            if size > room:
+                return
+            batches.append(batch)
+
+    outcome = attempt(read)
+    return Decoded(batches, size) if size <= room and outcome.error is None and not outcome.notes else Decoded()
+
+
+def _is_kept(decoded: Decoded) -> bool:
+    return decoded.batches is not None
+
+
+def _size(batch: RawBatch) -> int:
+    fields = (*vars(batch).values(), *batch.categories)
+    return sum(sizeof(one.codes) + sizeof(one.levels) if isinstance(one, Factor) else sizeof(one) for one in fields)

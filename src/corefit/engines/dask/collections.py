@@ -1,10 +1,12 @@
-"""Dask arrays and frames as parts. The first rows settle a recipe, and each worker opens its partitions with it."""
+"""Dask arrays and frames as partitions. The first rows settle a column spec, which each worker then applies."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,45 +14,130 @@ import pyarrow as pa
 from dask import is_dask_collection
 from scipy.sparse import issparse
 
-from corefit.data.batch import Batch
-from corefit.data.buffers import to_arrow
-from corefit.data.formats.frames import matrix_sheet, open_frame
-from corefit.data.layout import lay_out
-from corefit.data.matrices import as_matrix, check_shape, matrix_recipe, roles_recorded
-from corefit.data.names import Names, is_reserved
-from corefit.data.parts import Reading, Spread
-from corefit.data.reading import matrix_columns, open_rows
-from corefit.data.recipe import Recipe
-from corefit.data.roles import Roles, assign, check_length, role_values
-from corefit.data.sheets import Facts, Sheet, probe_rows
-from corefit.data.table import Table
-from corefit.data.tabular import sheet_recipe
-from corefit.engines.dask.partitions import Counted, Partition, Run, counted, partitions_of, rows_at
+from corefit.design.arrow import to_arrow
+from corefit.design.batch import RawBatch
+from corefit.design.spec import ColumnSpec, Names, is_reserved
+from corefit.engines.dask.tasks import Remote
 from corefit.errors import CorefitError
+from corefit.io.formats.frames import matrix_sheet, open_frame
+from corefit.io.layout import lay_out
+from corefit.io.matrices import as_matrix, check_shape, matrix_spec, roles_recorded
+from corefit.io.opening import matrix_columns, open_rows
+from corefit.io.partitions import Reading, Spread
+from corefit.io.roles import Roles, assign, check_length, role_values
+from corefit.io.sources import Facts, Source, probe_rows
+from corefit.io.table import Table
+from corefit.io.tables import sheet_spec
+
+
+@dataclass(frozen=True)
+class DaskPartition:
+    remote: Remote
+    count: int | None  # its rows, if they are known
+
+    def rows(self) -> Any:
+        rows = self.remote.value()
+        rows = rows.tocsr() if hasattr(rows, "tocsr") else rows
+        if self.count is not None and rows.shape[0] != self.count:
+            raise CorefitError(
+                f"A Dask partition has {rows.shape[0]:,} rows where {self.count:,} are expected, so the collection "
+                "changes each time it is computed, or its chunk sizes are wrong. Call its persist() first, "
+                "or give the true sizes."
+            )
+        return rows
+
+
+def partitions_of(collection: Any) -> list[DaskPartition]:
+    """The partitions in order, each with whole rows."""
+    is_array = hasattr(type(collection), "numblocks")
+    if is_array and collection.ndim == 2 and collection.numblocks[1] > 1:
+        is_known = not np.isnan(collection.shape[1])
+        collection = (collection if is_known else collection.copy().compute_chunk_sizes()).rechunk({1: -1})
+    delayed = list(collection.to_delayed().flat) if is_array else collection.to_delayed()
+    graph = dict(delayed[0].__dask_graph__())
+    counts = collection.chunks[0] if is_array else [np.nan] * len(delayed)
+    return [
+        DaskPartition(Remote(one.key, graph), None if np.isnan(count) else int(count))
+        for one, count in zip(delayed, counts, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive values of a role, which may lie in several partitions."""
+
+    cuts: tuple[tuple[DaskPartition, slice], ...]
+
+    def values(self) -> Any:
+        pieces = [rows_at(partition.rows(), span) for partition, span in self.cuts]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+class Counted:
+    """A collection whose partitions have known lengths, so that a row's position says where it lies."""
+
+    def __init__(self, partitions: Sequence[DaskPartition]) -> None:
+        self.partitions = [partition for partition in partitions if partition.count]
+        self.starts = [0, *accumulate(partition.count or 0 for partition in self.partitions)]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    @property
+    def spans(self) -> list[range]:
+        return list(map(range, self.starts, self.starts[1:]))
+
+    def run(self, span: range) -> Run:
+        cuts = []
+        for index in range(bisect_right(self.starts, span.start) - 1, bisect_right(self.starts, span.stop - 1)):
+            start = self.starts[index]
+            cuts.append((self.partitions[index], slice(max(span.start - start, 0), span.stop - start)))
+        return Run(tuple(cuts))
+
+
+def counted(collections: dict[str, list[DaskPartition]], spread: Spread) -> dict[str, Counted]:
+    """The workers count the rows of every partition whose length is unknown, all at once."""
+    unknown = [partition for partitions in collections.values() for partition in partitions if partition.count is None]
+    found = dict(zip(unknown, spread(_length, unknown), strict=True))
+    return {
+        name: Counted([DaskPartition(one.remote, found[one]) if one.count is None else one for one in partitions])
+        for name, partitions in collections.items()
+    }
+
+
+def rows_at(rows: Any, span: slice) -> Any:
+    return rows.iloc[span] if hasattr(rows, "iloc") else rows[span]
+
+
+def _length(partition: DaskPartition) -> int:
+    return int(partition.rows().shape[0])
+
 
 SAMPLE_ROWS = 1024  # of each array, to tell numbers from labels
 
 
 @dataclass(frozen=True)
-class PartitionPart:
+class CollectionPartition:
     """A partition is read as that frame or array would be on one machine, with its rows numbered from `first`."""
 
-    partition: Partition
+    partition: DaskPartition
     first: int
     options: Table
     roles: Roles
-    recipe: Recipe
+    spec: ColumnSpec
     keep: Sequence[str]
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[RawBatch]:
         table = replace(self.options, data=self.partition.rows())
         roles = _resolved(self.roles)
-        reading = open_rows(table, roles, recipe=self.recipe, keep=self.keep, threads=1, first=self.first)
+        reading = open_rows(table, roles, spec=self.spec, keep=self.keep, threads=1, first=self.first)
         for part in reading.parts:
             yield from part.batches()
 
 
-def open_collection(table: Table, roles: Roles, known: Recipe | None, keep: Sequence[str], spread: Spread) -> Reading:
+def open_collection(
+    table: Table, roles: Roles, known: ColumnSpec | None, keep: Sequence[str], spread: Spread
+) -> Reading:
     """Roles that are given as values are matched to the rows by position, however each is partitioned."""
     data, options = table.data, replace(table, data=())
     is_frame = _is_frame(data)
@@ -60,20 +147,20 @@ def open_collection(table: Table, roles: Roles, known: Recipe | None, keep: Sequ
     remote = {role: partitions_of(given) for role, given in values.items() if is_dask_collection(given)}
     values |= counted(remote, spread)
     if is_frame:
-        sheet = PartitionedSheet(Facts("frame", tuple(map(str, data.columns)), None), partitions_of(data), spread)
+        sheet = PartitionedSource(Facts("frame", tuple(map(str, data.columns)), None), partitions_of(data), spread)
         sampled = assign(_sampled(roles, values, SAMPLE_ROWS, spread), known, None)
-        recipe = sheet_recipe([sheet], table, sampled, known, spread)
-        data = _projected(data, lay_out(recipe, table.where, keep).reads)
+        spec = sheet_spec([sheet], table, sampled, known, spread)
+        data = _projected(data, lay_out(spec, table.where, keep).reads)
     rows = counted({"rows": partitions_of(data)}, spread)["rows"]
     for role, given in values.items():
         check_length(role, len(given), len(rows))
     if not is_frame:
-        recipe = _array_recipe(rows, options, roles, values, known, keep, spread)
+        spec = _array_spec(rows, options, roles, values, known, keep, spread)
     parts = [
-        PartitionPart(partition, span.start, options, _cut(roles, values, span), recipe, keep)
+        CollectionPartition(partition, span.start, options, _cut(roles, values, span), spec, keep)
         for partition, span in zip(rows.partitions, rows.spans, strict=True)
     ]
-    return Reading(recipe, parts, ("frame" if is_frame else "array",))
+    return Reading(spec, parts, ("frame" if is_frame else "array",))
 
 
 def _is_frame(data: Any) -> bool:
@@ -85,24 +172,24 @@ def _is_frame(data: Any) -> bool:
     return True
 
 
-def _array_recipe(
+def _array_spec(
     rows: Counted,
     options: Table,
     roles: Roles,
     values: dict[str, Any],
-    known: Recipe | None,
+    known: ColumnSpec | None,
     keep: Sequence[str],
     spread: Spread,
-) -> Recipe:
+) -> ColumnSpec:
     if not len(rows):
         raise CorefitError("There are no rows in the array. Check that it is the right input.")
     [head] = spread(Run.values, [rows.run(range(1))])
     sampled = assign(_sampled(roles, values, SAMPLE_ROWS, spread), known, None)
     columns = matrix_columns(as_matrix(head), options, sampled, known, keep)
     if columns is None:
-        return roles_recorded(matrix_recipe(head.shape[1], issparse(head), options, known, "array"), sampled, known)
-    sheet = PartitionedSheet(Facts("array", tuple(columns), len(rows)), rows.partitions, spread)
-    return sheet_recipe([sheet], options, sampled, known, spread)
+        return roles_recorded(matrix_spec(head.shape[1], issparse(head), options, known, "array"), sampled, known)
+    sheet = PartitionedSource(Facts("array", tuple(columns), len(rows)), rows.partitions, spread)
+    return sheet_spec([sheet], options, sampled, known, spread)
 
 
 def _projected(frame: Any, wanted: Mapping[str, str]) -> Any:
@@ -138,11 +225,11 @@ def _copied_values(run: Run) -> Any:
 
 
 @dataclass(frozen=True)
-class PartitionedSheet:
-    """Serves the choice of a recipe. Only its first rows come to the client."""
+class PartitionedSource:
+    """Serves the choice of a column spec. Only its first rows come to the client."""
 
     facts: Facts
-    partitions: Sequence[Partition]
+    partitions: Sequence[DaskPartition]
     spread: Spread
 
     def head(self) -> Iterator[pa.Table]:
@@ -160,7 +247,7 @@ class PartitionedSheet:
 
 @dataclass(frozen=True)
 class _Piece:
-    partition: Partition
+    partition: DaskPartition
     columns: tuple[str, ...]
 
     def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
@@ -172,5 +259,5 @@ class _Piece:
         tables = self._sheet(rows_at(self.partition.rows(), slice(count))).head()
         return [table.take(to_arrow(np.arange(table.num_rows))) for table in tables]
 
-    def _sheet(self, rows: Any) -> Sheet:
+    def _sheet(self, rows: Any) -> Source:
         return open_frame(rows, ".") if hasattr(rows, "iloc") else matrix_sheet("array", rows, self.columns)

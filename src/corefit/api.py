@@ -1,0 +1,225 @@
+"""`build`, `fit` and `fit_path`: from a user's arguments to a coreset or to models."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace as changed
+from typing import Any
+
+from corefit.arguments import checked_count, checked_number, checked_seed
+from corefit.coresets.calibrated import Aim
+from corefit.coresets.coreset import Coreset
+from corefit.coresets.method import Request
+from corefit.coresets.record import CoresetRecord
+from corefit.coresets.registry import Named, method_for
+from corefit.design.problem import ClassWeight, Settings
+from corefit.engines.threads import serial_blas
+from corefit.errors import CorefitError
+from corefit.evaluation.holdout import Holdout
+from corefit.fitting.driver import open_context, open_scanner, record_of, source_of, warn_if_short, with_holdout
+from corefit.fitting.routes import fit_all
+from corefit.io.roles import Roles
+from corefit.losses.base import Loss
+from corefit.models.envelope import FilePath, kind_of
+from corefit.models.model import Model
+from corefit.models.storage import read_model
+from corefit.penalties import Penalty
+from corefit.selection.path import default_alphas, fit_each
+from corefit.selection.validation import choose_alpha
+
+FOLDS = 5
+
+
+def build(
+    data: Any,
+    target: Any = None,
+    *,
+    loss: str | Loss = "auto",
+    penalty: str | Penalty = "l2",
+    alpha: float | Iterable[float] = 1.0,
+    size: int | None = None,
+    method: str | Callable[..., Any] = "auto",
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    class_weight: ClassWeight = None,
+    positive: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    seed: int | None = None,
+    engine: str | None = None,
+    progress: bool = False,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    replace: bool | None = None,
+    radius: float | None = None,
+) -> Coreset:
+    """At most `size` weighted rows of `data` on which Σ w·loss + alpha·penalty has nearly the optimum of all rows.
+
+    `data` is an array, a frame, a path or glob, or a `Table`. `target`, `weights`, `offset` and `exposure` are each
+    a column, an SQL expression or an array. The default `size` is 50 rows for each parameter, and at least 1,000.
+    A list for `alpha` gives one coreset for that whole range. The path "-" is standard input, which is read once.
+    """
+    if _is_auto(alpha):
+        raise CorefitError("build cannot choose alpha. Use fit(alpha='auto'), or give a list: a range to serve.")
+    settings = Settings.checked(loss, penalty, alpha, class_weight, positive, fit_intercept, standardize)
+    construct, request = method_for(method), Request.checked(size, epsilon, delta, replace, radius)
+    roles, seed = Roles(target, weights, offset, exposure), checked_seed(seed)
+    if isinstance(source := source_of(data), str) and source == "-" and engine is None:
+        from corefit.coresets.stream.stream import build_once
+
+        return build_once(data, roles, settings, request, method, seed, progress)
+    with serial_blas():
+        context = open_context(open_scanner(data, roles, engine, progress), settings, seed, _aim(construct, request))
+        chosen = construct(context, request)
+    inputs = context.rows.scanner.reading.sources
+    return Coreset(
+        CoresetRecord(context.problem, chosen.rows, inputs, chosen.method, chosen.guarantee, context.draws.key)
+    )
+
+
+def fit(
+    data: Any,
+    target: Any = None,
+    *,
+    loss: str | Loss = "auto",
+    penalty: str | Penalty = "l2",
+    alpha: float | str | Iterable[float] = 1.0,
+    tol: float = 1e-6,
+    max_passes: int | None = None,
+    folds: int | None = None,
+    holdout: float | str | None = None,
+    size: int | None = None,
+    method: str | Callable[..., Any] = "auto",
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    class_weight: ClassWeight = None,
+    positive: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    seed: int | None = None,
+    engine: str | None = None,
+    progress: bool = False,
+) -> Model:
+    """The model whose objective on all rows is within a factor 1 + `tol` of the minimum, by an estimate.
+
+    It starts from a coreset's fit, or solves directly where that is quicker; giving `size` or `method` always starts
+    from that coreset. If it cannot reach `tol` it warns and says why. The other arguments are those of `build`.
+
+    `alpha="auto"` chooses alpha by cross-validation with 5 `folds`, and so does a list with `folds`: see
+    `Model.validation`. `holdout=0.2` leaves a random fifth of the rows out of all of that, and `"last:0.2"` the last
+    fifth: see `Model.holdout`.
+    """
+    auto = _is_auto(alpha)
+    given = (1.0,) if auto else _in_order(alpha)
+    settings = Settings.checked(loss, penalty, given, class_weight, positive, fit_intercept, standardize)
+    folds = _checked_folds(folds, auto, len(settings.alphas))
+    construct, request, tol = method_for(method), Request.checked(size), checked_number("tol", tol)
+    split, seed = None if holdout is None else Holdout.checked(holdout), checked_seed(seed)
+    most = _checked_passes(max_passes, least=1 + 3 * bool(folds) + 2 * bool(split and split.last))
+    with serial_blas():
+        scanner = open_scanner(data, Roles(target, weights, offset, exposure), engine, progress)
+        if split:
+            scanner, held = split.split(scanner, seed)
+        aim = None if folds else _aim(construct, request, tol)
+        context, start, validation = open_context(scanner, settings, seed, aim), None, None
+        context.problem.require_classes()
+        if folds:
+            context, start, validation = choose_alpha(
+                context, default_alphas(context, fine=True) if auto else settings.alphas, folds, size
+            )
+        route = None if start is None else "calibrated"
+        if method != "auto" or (size is not None and start is None):
+            chosen = construct(context, request)
+            start, route = context.block(chosen.rows), chosen.method
+        solution, taken = fit_all(context, tol, most, start)
+        record = changed(record_of(context, solution, route or taken), validation=validation)
+        warn_if_short([solution], [context.problem.objective.alpha], tol)
+        return Model(with_holdout(record, split, held) if split else record)
+
+
+def fit_path(
+    data: Any,
+    target: Any = None,
+    *,
+    loss: str | Loss = "auto",
+    penalty: str | Penalty = "l2",
+    alpha: float | Iterable[float] | None = None,
+    tol: float = 1e-6,
+    max_passes: int | None = None,
+    size: int | None = None,
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    class_weight: ClassWeight = None,
+    positive: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    seed: int | None = None,
+    engine: str | None = None,
+    progress: bool = False,
+) -> list[Model]:
+    """A model for each alpha, in the order given, each within `tol` as if `fit` had made it.
+
+    All start from one coreset and share their passes over the rows. By default there are 20 alphas, from one that
+    shrinks the coefficients to about 0 down to one that hardly acts. The other arguments are those of `fit`.
+    """
+    alphas = None if alpha is None or _is_auto(alpha) else _in_order(alpha)
+    settings = Settings.checked(
+        loss, penalty, 1.0 if alphas is None else alphas, class_weight, positive, fit_intercept, standardize
+    )
+    tol, most, size = checked_number("tol", tol), _checked_passes(max_passes, least=2), Request.checked(size).size
+    with serial_blas():
+        scanner = open_scanner(data, Roles(target, weights, offset, exposure), engine, progress)
+        context = open_context(scanner, settings, checked_seed(seed))
+        context.problem.require_classes()
+        alphas = alphas or default_alphas(context)
+        falling = sorted(set(alphas), reverse=True)
+        solutions, route = fit_each(
+            context, [context.problem.objective.with_alpha(a) for a in falling], tol, most, size
+        )
+        records = {a: record_of(context, solution, route, a) for a, solution in zip(falling, solutions, strict=True)}
+    warn_if_short(solutions, falling, tol)
+    return [Model(records[a]) for a in alphas]
+
+
+def _aim(construct: Named, request: Request, tol: float = math.inf) -> Aim | None:
+    return Aim(request.size, tol) if construct.name in ("auto", "calibrated") else None
+
+
+def _is_auto(alpha: Any) -> bool:
+    if isinstance(alpha, str) and alpha.lower() != "auto":
+        raise CorefitError(f"alpha must be a finite number, a list of them or 'auto', not {alpha!r}.")
+    return isinstance(alpha, str)
+
+
+def _in_order(alpha: Any) -> tuple[float, ...]:
+    several = isinstance(alpha, Iterable) and not isinstance(alpha, str) and getattr(alpha, "ndim", 1) > 0
+    return tuple(checked_number("alpha", value) for value in (alpha if several else [alpha]))
+
+
+def _checked_passes(max_passes: int | None, least: int) -> float:
+    """`least` is what the call may need before its solver starts."""
+    return math.inf if max_passes is None else checked_count("max_passes", max_passes, least)
+
+
+def _checked_folds(folds: int | None, auto: bool, alphas: int) -> int | None:
+    if folds is not None:
+        return checked_count("folds", folds, least=2)
+    if alphas > 1:
+        raise CorefitError("fit takes one alpha. For several, use fit_path, or give folds=5 to choose among them.")
+    return FOLDS if auto else None
+
+
+def load(path: FilePath, *, loss: Loss | None = None) -> Coreset | Model:
+    """The coreset or model that was saved at `path`. A file holds no code, so a `Monotone` loss is passed again."""
+    kind = kind_of(path)
+    if kind == "stream":
+        raise CorefitError(f"{path} is a stream's checkpoint. Resume it with corefit.Stream.load.")
+    if kind == "model":
+        return Model(read_model(path, loss))
+    from corefit.coresets.storage import read_coreset
+
+    return Coreset(read_coreset(path, loss))

@@ -1,0 +1,67 @@
+"""The checks of a user's arguments, and the lookup of losses, penalties and engines by name."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from corefit.errors import CorefitError, unknown
+
+Named = TypeVar("Named")
+
+
+def by_name(kind: str, text: object, registry: Mapping[str, Callable[..., Named]]) -> Named:
+    """The object that `text` names. A registry key such as `quantile:Q` takes one number."""
+    name, _, argument = str(text).strip().lower().partition(":")
+    forms = [key for key in registry if key.partition(":")[0] == name.replace("-", "_")]
+    if not forms:
+        raise unknown(kind, text, registry)
+    matching = [key for key in forms if (":" in key) == bool(argument)]
+    if not matching:
+        raise CorefitError(f"Write the {kind} {text!r} as {forms[0]}.")
+    try:
+        numbers = [float(argument)] if argument else []
+    except ValueError:
+        raise CorefitError(f"The {kind} {text!r} needs a number after the colon, as in {name}:0.5.") from None
+    return registry[matching[0]](*numbers)
+
+
+def checked_flag(name: str, value: Any) -> bool:
+    if isinstance(value, str):  # "false" would count as true
+        raise CorefitError(f"{name} must be True or False, not the text {value!r}.")
+    return bool(value)
+
+
+def checked_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise CorefitError(f"{name} must be a finite number that is not negative, not {value!r}.")
+    return float(value)
+
+
+def checked_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
+        raise CorefitError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
+
+
+def checked_alphas(alpha: Any) -> tuple[float, ...]:
+    several = isinstance(alpha, Iterable) and not isinstance(alpha, str) and getattr(alpha, "ndim", 1) > 0
+    alphas = sorted({checked_number("alpha", value) for value in (alpha if several else [alpha])})
+    if not alphas:
+        raise CorefitError("The list for alpha is empty. Give at least one value.")
+    return tuple(alphas)
+
+
+def checked_seed(seed: Any) -> int:
+    """The user's seed, or a fresh one that results then record."""
+    return secrets.randbits(32) if seed is None else checked_count("seed", seed, least=0)
+
+
+def checked_between(name: str, value: object, limit: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < limit:
+        wanted = "a positive, finite number" if limit == math.inf else f"above 0 and below {limit:g}"
+        raise CorefitError(f"{name} must be {wanted}, not {value!r}.")
+    return float(value)

@@ -1,0 +1,1 @@
+"""Coresets: the survey, the methods that build one, streams, merging, and their files."""

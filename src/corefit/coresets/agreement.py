@@ -1,0 +1,183 @@
+"""The one column spec and objective that several coresets share, and each one's rows in those columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from corefit.design.batch import RawBatch
+from corefit.design.problem import Problem, Settings, as_label, spelled
+from corefit.design.spec import ColumnSpec, is_reserved
+from corefit.design.summary import DataSummary, Moments
+from corefit.errors import CorefitError
+
+Named = Sequence[tuple[str, Problem]]
+
+
+def role_text(*names: str | None) -> str:
+    """A role in a message."""
+    if not any(names):
+        return "none"
+    if all(is_reserved(name or "") for name in names):
+        return "an array" if len(names) == 1 else f"an array of {len(names)} columns"
+    return ", ".join(map(repr, names))
+
+
+def shared_spec(named: Named) -> ColumnSpec:
+    """The first's column spec, with what the others add to it."""
+    specs = [problem.encoding.spec for _, problem in named]
+    for subject, aspect in _SPEC_ASPECTS.items():
+        _require_same(named, subject, lambda problem, aspect=aspect: aspect(problem.encoding.spec))  # type: ignore[misc]
+    # LIBSVM files end at their own largest index, and the features beyond it are 0.
+    is_open_ended = all(spec.first_index is not None for spec in specs)
+    for other in () if is_open_ended else named[1:]:
+        _require_same_features(named[0], other)
+    first, filters = specs[0], list(dict.fromkeys(spec.where for spec in specs))
+    kinds: dict[str, str] = {}
+    for name, kind in (item for spec in specs for item in spec.kinds.items()):
+        kinds[name] = kind if kinds.get(name, kind) == kind else "text" if name in first.categorical else "number"
+    merged = replace(
+        first,
+        target_kind=first.target_kind if len({spec.target_kind for spec in specs}) == 1 else "number",
+        weights=next((spec.weights for spec in specs if spec.weights), None),
+        where=None if None in filters else filters[0] if len(filters) == 1 else " OR ".join(f"({w})" for w in filters),
+        max_categories=max(spec.max_categories for spec in specs),
+        kinds=kinds,
+    )
+    if not is_open_ended:
+        return merged
+    start = min(spec.first_index or 0 for spec in specs)
+    stop = max((spec.first_index or 0) + len(spec.numeric) for spec in specs)
+    return replace(merged, numeric=tuple(f"x{index}" for index in range(start, stop)), first_index=start)
+
+
+_SPEC_ASPECTS: dict[str, Callable[[ColumnSpec], Any]] = {
+    "target": lambda spec: role_text(*spec.target),
+    "kind of target": lambda spec: "text" if spec.target_kind == "text" else "numbers",
+    "weights": lambda spec: "no column" if is_reserved(spec.weights or "_corefit_") else repr(spec.weights),
+    "offset": lambda spec: role_text(spec.offset),
+    "exposure": lambda spec: role_text(spec.exposure),
+    "derived columns": lambda spec: dict(sorted(spec.derive.items())),
+    "rule for missing values": lambda spec: repr(spec.missing),
+    "spellings of a missing cell (na)": lambda spec: "the usual" if spec.na is None else sorted(spec.na),
+}
+
+
+def shared_settings(named: Named) -> Settings:
+    """The loss is left open only if every input left it open."""
+    decided = [(name, problem) for name, problem in named if not _may_change_loss(problem)]
+    _require_same(decided, "loss", lambda problem: problem.objective.loss.name)
+    _require_same(named, "penalty", lambda problem: problem.objective.penalty.name)
+    _require_same(named, "alpha", lambda problem: ", ".join(f"{alpha:.15g}" for alpha in problem.settings.alphas))
+    _require_same(named, "fit_intercept", lambda problem: problem.settings.fit_intercept)
+    _require_same(named, "standardize", lambda problem: problem.settings.standardize)
+    _require_same(named, "class_weight", _class_weight)
+    chosen = [(name, problem) for name, problem in named if problem.settings.positive is not None]
+    _require_same(chosen, "positive class", lambda p: _label_text(p.settings.positive, p.encoding.spec))
+    stated = next((problem.settings.loss for _, problem in named if problem.settings.loss), None)
+    return replace((chosen or named)[0][1].settings, loss=stated)
+
+
+def require_same_loss(named: Named, merged: Problem) -> None:
+    """`loss="auto"` may see more in all the rows than in each part, but never another kind of problem."""
+    loss = merged.objective.loss
+    for name, problem in named:
+        is_one_class = problem.settings.loss is None and len(problem.encoding.classes or ()) == 1
+        is_more_classes = problem.settings.loss is None and loss.task == "multiclass"
+        if problem.objective.loss.name != loss.name and not (is_one_class or is_more_classes):
+            raise CorefitError(
+                f"{name} is for the {problem.objective.loss} loss, but all the inputs together are for the {loss} "
+                "loss. Build each with the same loss= (--loss)."
+            )
+
+
+def _may_change_loss(problem: Problem) -> bool:
+    return problem.settings.loss is None and problem.encoding.classes is not None
+
+
+def _label_text(label: Any, spec: ColumnSpec) -> str:
+    return repr(spelled(as_label(label, spec), replace(spec, target_kind="text")))
+
+
+def _class_weight(problem: Problem) -> Any:
+    asked = problem.settings.class_weight
+    if not isinstance(asked, Mapping):
+        return asked
+    weights = sorted((_label_text(label, problem.encoding.spec), w) for label, w in asked.items() if w != 1)
+    return ", ".join(f"{label}: {weight:.15g}" for label, weight in weights) or None
+
+
+def _require_same(named: Named, subject: str, aspect: Callable[[Problem], Any]) -> None:
+    for name, problem in named[1:]:
+        if aspect(problem) != aspect(named[0][1]):
+            raise CorefitError(
+                f"The inputs differ in their {subject}: {named[0][0]} has {aspect(named[0][1])}, and {name} has "
+                f"{aspect(problem)}. Build them alike to merge them."
+            )
+
+
+def _require_same_features(*pair: tuple[str, Problem]) -> None:
+    for (name, problem), (other_name, other) in (pair, pair[::-1]):
+        mine, theirs = problem.encoding.spec, other.encoding.spec
+        their_numbers = set(theirs.numeric)
+        for column in mine.categorical:
+            if column in their_numbers:
+                raise CorefitError(
+                    f"The column {column!r} is a category in {name} and numbers in {other_name}. "
+                    "Build both with it in categorical= (--categorical), or correct its cells."
+                )
+        known = their_numbers | set(theirs.categorical)
+        for column in (*mine.numeric, *mine.categorical):
+            if column not in known:
+                reason = f" (left out: {theirs.left_out[column]})" if column in theirs.left_out else ""
+                raise CorefitError(
+                    f"{name} has the feature {column!r}, and {other_name} does not{reason}. "
+                    "Build both with the same features= (--features)."
+                )
+
+
+def in_form(rows: RawBatch, spec: ColumnSpec) -> RawBatch:
+    """Dense or sparse as `spec` is, so that batches can be joined."""
+    numbers: Any = rows.numbers
+    if spec.form == "sparse":
+        numbers = sparse.csr_array(numbers)
+    elif sparse.issparse(numbers):
+        numbers = numbers.toarray()
+    return replace(rows, numbers=numbers, rows=rows.rows if spec.form == "table" else None)
+
+
+def aligned(rows: RawBatch, summary: DataSummary, own: ColumnSpec, wanted: ColumnSpec) -> tuple[RawBatch, DataSummary]:
+    """A numeric feature that `own` lacks is 0 in every row."""
+    place = {name: at for at, name in enumerate(wanted.numeric)}
+    columns, width = np.array([place[name] for name in own.numeric], int), len(wanted.numeric)
+    order = [own.categorical.index(name) for name in wanted.categorical]
+    if sparse.issparse(rows.numbers):
+        entries = (rows.numbers.data, columns[rows.numbers.indices], rows.numbers.indptr)
+        numbers = sparse.csr_array(entries, shape=(len(rows), width)).sorted_indices()
+    else:
+        numbers = np.zeros((len(rows), width), rows.numbers.dtype)
+        numbers[:, columns] = rows.numbers
+    moments = Moments(np.full(width, summary.weight), np.zeros(width), np.zeros(width))
+    moments.weight[columns] = summary.numbers.weight
+    moments.mean[columns] = summary.numbers.mean
+    moments.squares[columns] = summary.numbers.squares
+    return (
+        in_form(replace(rows, numbers=numbers, categories=tuple(rows.categories[at] for at in order)), wanted),
+        replace(summary, numbers=moments, levels=tuple(summary.levels[at] for at in order)),
+    )
+
+
+def scaled(summary: DataSummary, factor: float) -> DataSummary:
+    """Of the same rows, each at `factor` times its weight."""
+    return replace(
+        summary,
+        weight=summary.weight * factor,
+        numbers=summary.numbers.scaled(factor),
+        levels=tuple({level: weight * factor for level, weight in weights.items()} for weights in summary.levels),
+        target=None if summary.target is None else summary.target.scaled(factor),
+        labels=None if summary.labels is None else {label: weight * factor for label, weight in summary.labels.items()},
+    )

@@ -1,0 +1,189 @@
+"""A small weighted subset of an input's rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arguments import checked_number
+from corefit.arrays import Floats, Integers
+from corefit.coresets.record import CoresetRecord
+from corefit.coresets.solver_params import solver_params
+from corefit.design.encoded import EncodedBatch
+from corefit.design.spec import RESERVED
+from corefit.engines.threads import serial_blas
+from corefit.errors import warn
+from corefit.models.inference import standard_errors
+from corefit.models.model import Model
+from corefit.models.storage import ModelRecord
+from corefit.printable import printable
+from corefit.solvers.newton import solve
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Coreset:
+    """Made by `corefit.build`, `corefit.merge`, a `Stream` or `corefit.load`."""
+
+    def __init__(self, record: CoresetRecord) -> None:
+        rows = record.rows
+        ordered = rows.take(np.lexsort((rows.positions, rows.sources)))
+        self._record = replace(
+            record, rows=ordered if rows.weights is not None else ordered.weighted(np.ones(len(rows)))
+        )
+
+    def __len__(self) -> int:
+        return len(self._record.rows)
+
+    @cached_property
+    def _block(self) -> EncodedBatch:
+        return self._record.problem.encoding.encode(self._record.rows)
+
+    @property
+    def X(self) -> Any:
+        """A column for each of `features`: a NumPy array, or CSR if the input was sparse."""
+        x = self._block.x
+        if x.coded is None:
+            return x.dense.copy()
+        return x.coded.copy() if sparse.issparse(self._record.rows.numbers) else x.toarray()
+
+    @property
+    def y(self) -> np.ndarray:
+        """The target's own values or labels."""
+        target, encoding = self._record.rows.target, self._record.problem.encoding
+        if encoding.class_values is not None:
+            return encoding.class_values[replace(encoding, positive=None).response(target).argmax(axis=1)]
+        return self._block.y[:, 0].copy() if encoding.outputs == 1 else self._block.y.copy()
+
+    @property
+    def weights(self) -> Floats:
+        """For any solver's `sample_weight`. They include the input's row and class weights."""
+        return self._block.weights.copy()
+
+    @property
+    def offset(self) -> Floats | None:
+        """Each row's offset, with the logarithm of any exposure."""
+        offset = self._record.rows.offset
+        return None if offset is None else offset.copy()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The numeric columns, then `column=level` for each level of a category."""
+        return self._record.problem.encoding.names
+
+    @property
+    def rows(self) -> pa.Table:
+        """The rows as they were read, in the columns that are used.
+
+        A dense matrix's are x0, x1, …. A sparse matrix gives two lists for each row: its columns, and their values.
+        """
+        import pyarrow as pa
+
+        from corefit.coresets.storage import original_columns
+
+        columns = original_columns(self._record.rows, self._record.problem.encoding.spec)
+        return pa.table({name.removeprefix(RESERVED): values for name, values in columns.items()})
+
+    @property
+    def sources(self) -> np.ndarray:
+        """For each row, the name of its input."""
+        return np.array(self._record.inputs, dtype=object)[self._record.rows.sources]
+
+    @property
+    def indices(self) -> Integers:
+        """For each row, its position in its input, from 0 and counting skipped rows too."""
+        return self._record.rows.positions.copy()
+
+    @property
+    def method(self) -> str:
+        return self._record.method
+
+    @property
+    def guarantee(self) -> str:
+        """What is proved of this coreset, and what is only measured."""
+        return self._record.guarantee
+
+    @property
+    def seed(self) -> int:
+        return self._record.seed
+
+    @property
+    def loss(self) -> str:
+        return self._record.problem.objective.loss.name
+
+    @property
+    def penalty(self) -> str:
+        return self._record.problem.objective.penalty.name
+
+    @property
+    def alpha(self) -> float:
+        """What `fit` uses. For a coreset that serves a list of alphas, the middle one."""
+        return self._record.problem.objective.alpha
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels in all the rows, sorted. None for regression."""
+        return self._record.problem.encoding.class_values
+
+    def fit(self, *, alpha: float | None = None) -> Model:
+        """The model that is optimal on these rows, by default at the alpha that they were built for."""
+        record = self._record
+        problem = record.problem if alpha is None else record.problem.with_alpha(checked_number("alpha", alpha))
+        problem.require_classes()
+        block = self._block.compact()
+        with serial_blas():
+            solution = solve(problem.objective, block, 1e-9)
+            errors = standard_errors(problem, solution, block)
+        if solution.gap > 1e-6:
+            warn(f"The fit on the coreset stopped short of its optimum: {solution.stop_reason}.")
+        return Model(ModelRecord(problem, solution.beta, record.method, record.seed, gap=None, passes=0, errors=errors))
+
+    def solver_params(self, solver: str | None = None, *, alpha: float | None = None) -> dict[str, Any]:
+        """The arguments with which another library's `solver` minimises this objective on `X`, `y` and `weights`.
+
+        `solver` names a scikit-learn class, by default the one for this loss and penalty, or is "glum".
+        """
+        return solver_params(self._record.problem, self.weights, solver, alpha=alpha)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As Parquet, for `corefit.load` and `corefit.merge`. A name that ends in .csv gives an export instead."""
+        from corefit.coresets.storage import write_coreset
+
+        write_coreset(self._record, path)
+
+    def __repr__(self) -> str:
+        title, facts = self._described()
+        return "\n".join([title, *(f"  {name:<10} {text}" for name, text in facts.items())])
+
+    def _repr_html_(self) -> str:
+        title, facts = self._described()
+        cell = '<{0} style="text-align:left">{1}</{0}>'.format
+        rows = "".join(f"<tr>{cell('th', name)}{cell('td', escape(text))}</tr>" for name, text in facts.items())
+        return f"<div><strong>{escape(title)}</strong><table>{rows}</table></div>"
+
+    def _described(self) -> tuple[str, dict[str, str]]:
+        problem, weights = self._record.problem, self.weights
+        low, high = problem.settings.alphas[0], problem.settings.alphas[-1]
+        served = f" (serves {low:g} to {high:g})" if low < high else ""
+        classes = "" if self.classes is None else f", classes {_listed(self.classes.tolist())}"
+        return f"Coreset: {len(self):,} of {problem.summary.rows:,} rows, by {self.method}", {
+            "target": _listed([name.removeprefix(RESERVED) for name in problem.encoding.spec.target]) + classes,
+            "objective": f"{self.loss} loss, {self.penalty} penalty, alpha {self.alpha:g}{served}",
+            "features": f"{len(self.features):,}: {_listed(self.features)}",
+            "weights": f"{weights.min():,.4g} to {weights.max():,.4g}, in all {weights.sum():,.7g}",
+            "from": _listed(self._record.inputs),
+            "guarantee": self.guarantee,
+        }
+
+
+def _listed(names: Sequence[object], most: int = 6) -> str:
+    shown = ", ".join(printable(str(name)) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

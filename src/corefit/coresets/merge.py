@@ -1,0 +1,236 @@
+"""`merge`: one coreset from the coresets of separate shards or days, with no row counted twice."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from functools import reduce
+from itertools import combinations
+from pathlib import PurePath
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arguments import checked_number, checked_seed
+from corefit.coresets.agreement import aligned, require_same_loss, scaled, shared_settings, shared_spec
+from corefit.coresets.calibrated import GUARANTEE
+from corefit.coresets.coreset import Coreset
+from corefit.coresets.method import EXACT, Request
+from corefit.coresets.published import DELTA, assumption
+from corefit.coresets.record import CoresetRecord, MergedRecord, Origin, origins_of
+from corefit.coresets.registry import PUBLISHED
+from corefit.coresets.shrinking import class_weighted, drift, settled_so_far, shrink, without_class_weights
+from corefit.coresets.storage import read_coreset
+from corefit.design.batch import Factor, RawBatch
+from corefit.design.draws import Draws
+from corefit.design.problem import Problem
+from corefit.engines.threads import serial_blas
+from corefit.errors import CorefitError, warn
+from corefit.io.paths import find_files
+from corefit.models.envelope import FilePath
+
+LARGEST_FACTOR = 1e100
+UNPROVED = "Nothing is proved of this merge; evaluate measures the gap."
+
+
+def merge(
+    coresets: Iterable[Coreset | FilePath] | FilePath,
+    *,
+    size: int | None = None,
+    factors: Iterable[float] | None = None,
+    seed: int | None = None,
+) -> Coreset:
+    """One coreset for all the rows that `coresets` stand for. Each is a `Coreset`, or a saved one's path or glob.
+
+    Without `size` every row is kept. `factors` multiplies each input's weights, so that old days can fade; an input
+    with a factor of 0 is left out. The inputs need the same target, features and objective, but not the same classes,
+    levels or column order.
+    """
+    if factors is not None and (isinstance(coresets, Set) or isinstance(factors, Mapping | Set)):
+        raise CorefitError("factors go with the coresets by their order. Give both as lists.")
+    request, draws = Request.checked(size), Draws(checked_seed(seed))
+    names, records, scales = zip(*_weighed(_inputs(coresets), factors), strict=True)
+    problem, rows = _union(names, records, scales)
+    methods = {record.method for record in records}
+    method = records[0].method if len(methods) == 1 else "mixed"
+    guarantee = _inherited(records, problem, scales)
+    if request.size is not None and len(rows) > request.size:
+        method = method if method in PUBLISHED else "calibrated"
+        # The count keeps the draws fresh when a running coreset is merged day after day with one seed.
+        with serial_blas():
+            shrunk = shrink(rows, problem, request.size, draws.stage("merge", problem.summary.rows), method, request)
+        rows, guarantee = shrunk.rows, _after_reduction(method, problem, shrunk.epsilon, guarantee)
+    inputs = tuple(name for record in records for name in record.inputs)
+    origins = tuple(origin for record in records for origin in origins_of(record))
+    return Coreset(MergedRecord(problem, class_weighted(rows, problem), inputs, method, guarantee, draws.key, origins))
+
+
+def _inputs(coresets: Any) -> list[tuple[str, CoresetRecord]]:
+    """Each record, after its name in messages."""
+    found: list[tuple[str, CoresetRecord]] = []
+    for item in coresets if isinstance(coresets, Iterable) and not isinstance(coresets, str) else [coresets]:
+        if isinstance(item, Coreset):
+            found.append((f"coreset {len(found) + 1}", item._record))
+        elif isinstance(item, str | os.PathLike):
+            found += [(file.name, read_coreset(file.name)) for file in find_files(item)]
+        else:
+            raise CorefitError(f"merge takes coresets, or the paths of saved ones, not a {type(item).__name__}.")
+    if not found:
+        raise CorefitError("There is nothing to merge. Give at least one coreset.")
+    return found
+
+
+def _weighed(
+    inputs: list[tuple[str, CoresetRecord]], factors: Iterable[float] | None
+) -> list[tuple[str, CoresetRecord, float]]:
+    given = [1.0] * len(inputs) if factors is None else list(factors) if isinstance(factors, Iterable) else [factors]
+    scales = [checked_number("Each factor", factor) for factor in given]
+    if len(scales) != len(inputs):
+        raise CorefitError(f"There are {len(scales)} factors for {len(inputs)} coresets. Give one for each, in order.")
+    if max(scales) > LARGEST_FACTOR:
+        raise CorefitError(f"A factor of {max(scales):g} could overflow the weights. Scale the factors and alpha down.")
+    if not any(scales):
+        raise CorefitError("Every factor is 0, so no row is left. At least one must be positive.")
+    return [(name, record, scale) for (name, record), scale in zip(inputs, scales, strict=True) if scale]
+
+
+def _union(names: Sequence[str], records: Sequence[CoresetRecord], scales: Sequence[float]) -> tuple[Problem, RawBatch]:
+    """The problem of all the rows, and every input's rows, without class weights."""
+    named = [(name, record.problem) for name, record in zip(names, records, strict=True)]
+    spec, settings = shared_spec(named), shared_settings(named)
+    batches, summaries = zip(
+        *(
+            aligned(without_class_weights(r.rows, r.problem), r.problem.summary, r.problem.encoding.spec, spec)
+            for r in records
+        ),
+        strict=True,
+    )
+    refuse_overlap(names, records, batches)
+    most = settings.max_labels(spec.target_kind)
+    summary = reduce(lambda first, second: first.merge(second, most), map(scaled, summaries, scales))
+    problem = settled_so_far(settings, spec, summary)
+    require_same_loss(named, problem)
+    firsts = np.cumsum([0, *(len(record.inputs) for record in records)])
+    return problem, RawBatch.concat(
+        [
+            replace(batch, weights=batch.weights * scale, source=batch.sources + first)
+            for batch, scale, first in zip(batches, scales, firsts, strict=False)
+        ]
+    )
+
+
+def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Sequence[float]) -> str:
+    """What holds of the union."""
+    sampled = [record for record in records if record.guarantee != EXACT]
+    if not sampled:
+        return EXACT
+    if any(record.method not in PUBLISHED for record in sampled):
+        return GUARANTEE if all(record.method == "calibrated" for record in sampled) else UNPROVED
+    problems = [problem, *(record.problem for record in sampled)]
+    has_one_loss = len({each.objective.loss.name for each in problems}) == 1
+    if reason := next(filter(None, map(drift, problems)), None if has_one_loss else "the loss changes"):
+        return f"Nothing is proved, since {reason} in a merge; evaluate measures the gap."
+    # An earlier merge is not quoted, or the text of a running merge would grow for ever.
+    quoted = [f" Of one input: {record.guarantee}" for record in sampled if not isinstance(record, MergedRecord)]
+    return (
+        f"A union of {len(records):,} coresets. Where each is within a relative ε′ of its own objective, the union is "
+        f"within ε′·(loss + {sum(scales):g}·alpha·penalty), and their chances of failure add.{''.join(quoted[:1])}"
+    )
+
+
+def _after_reduction(method: str, problem: Problem, epsilon: float | None, inherited: str) -> str:
+    if method == "calibrated":
+        return GUARANTEE
+    if epsilon is None:
+        return UNPROVED
+    return (
+        f"Proved with probability {1 - DELTA:g} or more: at every θ these rows are within a relative ε = {epsilon:.3g} "
+        f"of the union that they were drawn from, and that compounds with the union's own error."
+        f"{assumption(problem.objective)} {inherited}"
+    )
+
+
+# Refusing rows that would count twice.
+#
+# A name proves nothing: every array is called "array", and a daily file may be overwritten. Two inputs are of the same
+# rows if their totals match, or if they hold the same values at the same places of a source with one name.
+
+COINCIDENCE = 100  # fewer rows than this may have equal totals by chance, and need equal names too
+EVIDENCE = 5  # this many distinct rows, equal at equal places, are no accident
+
+Places: TypeAlias = list[tuple[int, int]]
+
+
+def refuse_overlap(names: Sequence[str], records: Sequence[CoresetRecord], rows: Sequence[RawBatch]) -> None:
+    """`rows` are the records' own, in the same columns."""
+    seen: dict[str, list[tuple[int, Origin]]] = defaultdict(list)
+    for at, record in enumerate(records):
+        for origin in origins_of(record):
+            for earlier, twin in seen[origin.fingerprint]:
+                if earlier != at and (twin.inputs == origin.inputs or origin.rows >= COINCIDENCE):
+                    raise _twice(names[earlier], names[at], origin.inputs[0])
+            seen[origin.fingerprint].append((at, origin))
+    for (first, first_source), (second, second_source) in _namesakes(records):
+        weights = {records[at].problem.encoding.spec.weights for at in (first, second)} - {None}
+        pair = _at_common_places(rows[first], first_source, rows[second], second_source)
+        if pair is None:
+            continue
+        name = records[first].inputs[first_source]
+        if len({_values(rows[first], one) for one, _ in pair}) >= EVIDENCE and all(
+            _have_equal_weights(rows[first], rows[second], pair, column) for column in weights
+        ):
+            raise _twice(names[first], names[second], name)
+        is_part = any(_is_one_of_several(records[at], name) for at in (first, second))
+        if is_part and records[first].problem.encoding.spec.where == records[second].problem.encoding.spec.where:
+            warn(f"{names[first]} and {names[second]} both read {name}. Unless it changed, its rows count twice.")
+
+
+def _twice(first: str, second: str, source: str) -> CorefitError:
+    return CorefitError(
+        f"{first} and {second} stand for the same rows of {source!r}, which would count twice. Merge each source "
+        "once; to give one more weight, use factors= (--factors)."
+    )
+
+
+def _namesakes(records: Sequence[CoresetRecord]) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """Pairs of (record, source), in different records, whose sources have one name."""
+    holders = defaultdict(list)
+    for at, record in enumerate(records):
+        for source, name in enumerate(record.inputs):
+            holders[PurePath(name)].append((at, source))
+    for group in holders.values():
+        # Each source is compared with its nearest namesakes, so that a thousand arrays take no million comparisons.
+        for start in range(0, len(group), 16):
+            yield from (pair for pair in combinations(group[start : start + 32], 2) if pair[0][0] != pair[1][0])
+
+
+def _is_one_of_several(record: CoresetRecord, name: str) -> bool:
+    return any(name in origin.inputs and len(origin.inputs) > 1 for origin in origins_of(record))
+
+
+def _at_common_places(first: RawBatch, first_source: int, second: RawBatch, second_source: int) -> Places | None:
+    """Where each holds the rows that both have of a source, or None if they differ anywhere."""
+    mine, theirs = np.flatnonzero(first.sources == first_source), np.flatnonzero(second.sources == second_source)
+    _, left, right = np.intersect1d(first.positions[mine], second.positions[theirs], return_indices=True)
+    common = list(zip(mine[left].tolist(), theirs[right].tolist(), strict=True))
+    return common if all(_values(first, one) == _values(second, other) for one, other in common) else None
+
+
+def _have_equal_weights(first: RawBatch, second: RawBatch, places: Places, column: str | None) -> bool:
+    """Daily tables of counts differ in nothing else. Only a column of weights is still as it was read."""
+    if first.rows is None or second.rows is None or column not in first.rows.column_names:
+        return False
+    return all(first.rows[column][one].as_py() == second.rows[column][other].as_py() for one, other in places)
+
+
+def _values(rows: RawBatch, at: int) -> bytes:
+    numbers = rows.numbers[[at]].toarray() if sparse.issparse(rows.numbers) else rows.numbers[at]
+    target = rows.target
+    label = target.levels[target.codes[at]] if isinstance(target, Factor) else np.asarray(target)[at].astype(float)
+    levels = [factor.levels[factor.codes[at]] for factor in rows.categories]
+    others = (levels, label if isinstance(label, str) else label.tolist())
+    offset = b"" if rows.offset is None else np.float64(rows.offset[at]).tobytes()
+    return numbers.astype(float).tobytes() + offset + repr(others).encode()

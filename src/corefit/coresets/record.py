@@ -1,0 +1,56 @@
+"""All that a coreset is, and which rows it stands for, in a form that tells when two stand for the same."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from corefit.design.batch import RawBatch
+from corefit.design.problem import Problem
+
+
+@dataclass(frozen=True)
+class CoresetRecord:
+    problem: Problem
+    rows: RawBatch  # in input order, with their final weights
+    inputs: tuple[str, ...]  # the names that `rows.source` indexes
+    method: str
+    guarantee: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The rows of one `build` or one stream."""
+
+    inputs: tuple[str, ...]
+    rows: int
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class MergedRecord(CoresetRecord):
+    """A merged coreset's summary no longer shows what went into it."""
+
+    origins: tuple[Origin, ...] = ()
+
+
+def origins_of(record: CoresetRecord) -> tuple[Origin, ...]:
+    return (
+        record.origins
+        if isinstance(record, MergedRecord)
+        else (Origin(record.inputs, record.problem.summary.rows, _fingerprint(record.problem)),)
+    )
+
+
+def _fingerprint(problem: Problem) -> str:
+    """A digest of the summary, in single precision and sorted, so that neither rounding nor column order changes it."""
+    summary = problem.summary
+    sums = [summary.weight, *(summary.labels or {}).values()]
+    sums += [weight for totals in summary.levels for weight in totals.values()]
+    for moments in filter(None, (summary.numbers, summary.target)):
+        spread = np.sqrt(moments.squares / summary.weight)
+        sums += (moments.mean + np.pi * spread).tolist()  # a mean near 0 is all rounding, so it is never taken alone
+    with np.errstate(over="ignore"):
+        content = np.sort(np.array(sums, "<f4")).tobytes()
+    return hashlib.sha256(f"{summary.rows} ".encode() + content).hexdigest()[:32]

@@ -1,0 +1,95 @@
+"""One reduction of weighted rows in memory, by any method that merges and streams can use."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from corefit.arrays import Floats
+from corefit.coresets.calibrated import objectives_across, reduce
+from corefit.coresets.method import Request
+from corefit.coresets.registry import PUBLISHED, reduce_block
+from corefit.design.batch import RawBatch
+from corefit.design.draws import Draws
+from corefit.design.problem import Problem, Settings, as_label
+from corefit.design.spec import ColumnSpec
+from corefit.design.summary import DataSummary
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    rows: RawBatch
+    anchors: tuple[Floats, ...] = ()  # the calibrated method's fits, from which its next ones can start
+    epsilon: float | None = None  # what a published method proves of this one step
+
+
+def settled_so_far(settings: Settings, spec: ColumnSpec, summary: DataSummary) -> Problem:
+    """As `Problem.settle`, where `class_weight` may name a class that is still to come."""
+    if isinstance(settings.class_weight, Mapping) and summary.labels:
+        named = {as_label(label, spec) for label in settings.class_weight}
+        others = {label: 1.0 for label in sorted(summary.labels) if label not in named}
+        settings = replace(settings, class_weight={**settings.class_weight, **others})
+    return Problem.settle(settings, spec, summary)
+
+
+def with_any_weight(rows: RawBatch) -> RawBatch:
+    return rows if rows.weights is None or rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+
+
+def class_weighted(rows: RawBatch, problem: Problem) -> RawBatch:
+    """Without the rows of a class that weighs nothing."""
+    return with_any_weight(problem.class_weighted(rows))
+
+
+def without_class_weights(rows: RawBatch, problem: Problem) -> RawBatch:
+    """Rows are held so between reductions, since balanced class weights change as rows arrive."""
+    if problem.class_weights is None:
+        return rows
+    factors = problem.class_weighted(replace(rows, weights=None)).weights
+    assert rows.weights is not None and factors is not None
+    return rows.weighted(rows.weights / factors)
+
+
+def shrink(
+    rows: RawBatch,
+    problem: Problem,
+    size: int,
+    draws: Draws,
+    method: str,
+    request: Request,
+    starts: Sequence[Floats] = (),
+    attempts: int = 3,
+    share: float = 1.0,
+) -> Shrunk:
+    """At most `size` of `rows`. Neither they nor the result have class weights. Each call needs fresh `draws`.
+
+    A published method may spend `share` of the penalty on these rows.
+    """
+    rows = class_weighted(rows, problem)
+    if len(rows) <= size:
+        return Shrunk(without_class_weights(rows, problem), tuple(starts), epsilon=0.0)
+    # A row draws by its place in the block, so that how the rows were cut into inputs changes nothing.
+    numbered = replace(rows, source=0, position=np.arange(len(rows)), rows=None)
+    block = problem.encoding.encode(numbered).compact()
+    anchors, epsilon = [], None
+    if method in PUBLISHED:
+        objective = problem.objective.with_alpha(share * problem.settings.alphas[0])
+        kept, epsilon = reduce_block(method, block, objective, size, draws, request)
+    else:
+        objectives = objectives_across(problem.objective, problem.settings.alphas)
+        fits = bool(starts) and starts[0].shape == (block.x.width + 1, block.y.shape[1])
+        reduced = reduce(block, objectives, size, draws, starts if fits else None, attempts)
+        kept, anchors = reduced.block, reduced.anchors
+    chosen = rows.take(kept.batch.positions).weighted(kept.weights)
+    return Shrunk(without_class_weights(chosen, problem), tuple(anchors), epsilon)
+
+
+def drift(problem: Problem) -> str | None:
+    """Why the objective of some rows need not be their share in the objective of all, which every proof assumes."""
+    reasons = {
+        "standardize rescales the penalty": problem.settings.standardize,
+        "the balanced class weights change": problem.settings.class_weight == "balanced",
+        "the means that fill gaps change": problem.encoding.fill is not None,
+        "other levels may be pooled": any(category.pooled for category in problem.encoding.categories),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)

@@ -1,0 +1,140 @@
+"""The settings with which another library's solver minimises a coreset's objective.
+
+The objective is Σ w·loss + λ₂‖θ‖² + λ₁‖θ‖₁, and S = Σ w. Each solver is given `X`, `y` and `weights` as they are.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from corefit.arguments import checked_number
+from corefit.arrays import Floats
+from corefit.design.problem import Problem
+from corefit.errors import CorefitError, unknown, warn
+from corefit.losses.regression import Quantile
+from corefit.penalties import ElasticNet
+
+
+@dataclass(frozen=True)
+class _Terms:
+    problem: Problem
+    weights: Floats
+    l1: float  # λ₁
+    l2: float  # λ₂
+
+    @property
+    def loss(self) -> str:
+        return self.problem.objective.loss.name.partition(":")[0]
+
+    def mixed(self, divisor: float) -> dict[str, float]:
+        """For a solver whose penalty is alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2), over `divisor`."""
+        strength = self.l1 + 2 * self.l2
+        return {"alpha": strength / divisor, "l1_ratio": self.l1 / strength if strength else 0.0}
+
+    @property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+
+def _logistic_regression(terms: _Terms) -> dict[str, Any]:
+    classes = terms.problem.encoding.class_values
+    assert classes is not None
+    l1, l2 = terms.l1, terms.l2
+    if terms.loss == "multinomial" and len(classes) == 2:  # it fits one vector, the difference of these two
+        l2 /= 2
+    c = 1 / (l1 + 2 * l2) if l1 + l2 else float("inf")
+    if not l1:
+        return {"C": c, "solver": "newton-cholesky", "tol": 1e-8}
+    # saga's step size takes no account of weights, so class weights bring the largest down to 1.
+    largest = float(terms.weights.max())
+    shrink = dict.fromkeys(classes.tolist(), 1 / largest)
+    mix = {"C": c * largest, "l1_ratio": min(l1 * c, 1.0)}
+    return mix | {"class_weight": shrink, "solver": "saga", "tol": 1e-7, "max_iter": 100_000}
+
+
+def _lasso(terms: _Terms) -> dict[str, Any]:
+    return {"alpha": terms.l1 / (2 * terms.total), "tol": 1e-8, "max_iter": 100_000}
+
+
+def _quantile_regressor(terms: _Terms) -> dict[str, Any]:
+    loss = terms.problem.objective.loss
+    quantile, steepness = (loss.q, 1) if isinstance(loss, Quantile) else (0.5, 2)
+    return {"quantile": quantile, "alpha": terms.l1 / (steepness * terms.total)}
+
+
+def _linear_svc(terms: _Terms) -> dict[str, Any]:
+    if not terms.l1 + terms.l2 or (terms.l1 and (terms.l2 or terms.loss == "hinge")):
+        raise _unsuited(terms, "LinearSVC")
+    if terms.problem.objective.fit_intercept:
+        warn("LinearSVC penalises the intercept, so its model differs a little. corefit.estimators.LinearSVC does not.")
+    penalty = "l1" if terms.l1 else "l2"
+    return {"C": 1 / (terms.l1 + 2 * terms.l2), "loss": terms.loss, "penalty": penalty, "tol": 1e-8, "max_iter": 10**6}
+
+
+def _glum(terms: _Terms) -> dict[str, Any]:
+    family = {"logistic": "binomial", "squared": "normal", "poisson": "poisson"}[terms.loss]
+    return {"family": family, **terms.mixed(terms.total * (2 if family == "normal" else 1)), "gradient_tol": 1e-8}
+
+
+@dataclass(frozen=True)
+class _Solver:
+    losses: tuple[str, ...]
+    params: Callable[[_Terms], dict[str, Any]]
+    takes_l1: bool = True
+    takes_l2: bool = True
+    takes_offset: bool = False
+
+    def suits(self, terms: _Terms) -> bool:
+        return terms.loss in self.losses and (self.takes_l1 or not terms.l1) and (self.takes_l2 or not terms.l2)
+
+
+# The first that suits an objective is its default.
+SOLVERS = {
+    "LogisticRegression": _Solver(("logistic", "multinomial"), _logistic_regression),
+    "Ridge": _Solver(("squared",), lambda t: {"alpha": t.l2, "tol": 1e-10}, takes_l1=False),
+    "Lasso": _Solver(("squared",), _lasso, takes_l2=False),
+    "ElasticNet": _Solver(("squared",), lambda t: _lasso(t) | t.mixed(2 * t.total)),
+    "QuantileRegressor": _Solver(("absolute", "quantile"), _quantile_regressor, takes_l2=False),
+    "PoissonRegressor": _Solver(
+        ("poisson",), lambda t: {"alpha": 2 * t.l2 / t.total, "solver": "newton-cholesky", "tol": 1e-8}, takes_l1=False
+    ),
+    "LinearSVC": _Solver(("hinge", "squared_hinge"), _linear_svc),
+    "glum": _Solver(("logistic", "squared", "poisson"), _glum, takes_offset=True),
+}
+
+
+def solver_params(
+    problem: Problem, weights: Floats, solver: str | None = None, *, alpha: float | None = None
+) -> dict[str, Any]:
+    """Arguments for the class that `solver` names, by default scikit-learn's for this loss and penalty."""
+    objective, spec = problem.objective, problem.encoding.spec
+    if solver is not None and solver not in SOLVERS:
+        raise unknown("solver", solver, SOLVERS)
+    if not isinstance(objective.penalty, ElasticNet):
+        raise CorefitError(f"No other solver has the {objective.penalty} penalty. Use the coreset's own fit().")
+    if objective.scales is not None:
+        raise CorefitError(
+            "standardize=True gives each column its own penalty, which these settings cannot. "
+            "Scale the columns and build without it, or use the coreset's own fit()."
+        )
+    alpha, ratio = objective.alpha if alpha is None else checked_number("alpha", alpha), objective.penalty.l1_ratio
+    terms = _Terms(problem, weights, alpha * ratio, alpha * (1 - ratio))
+    name = solver or next((name for name, known in SOLVERS.items() if name != "glum" and known.suits(terms)), None)
+    if name is None or not SOLVERS[name].suits(terms):
+        raise _unsuited(terms, name or "scikit-learn")
+    if (spec.offset or spec.exposure) and not SOLVERS[name].takes_offset:
+        raise CorefitError(
+            f"These rows have an offset or exposure, and {name} takes none. "
+            "Use solver='glum' and pass it the coreset's offset, or use the coreset's own fit()."
+        )
+    return SOLVERS[name].params(terms) | {"fit_intercept": objective.fit_intercept}
+
+
+def _unsuited(terms: _Terms, solver: str) -> CorefitError:
+    objective = terms.problem.objective
+    others = [name for name, known in SOLVERS.items() if name != solver and known.suits(terms)]
+    choice = f"solver={others[0]!r} or " if others else ""
+    return CorefitError(
+        f"{solver} cannot minimise the {objective.loss} loss with the {objective.penalty} penalty"
+        f"{'' if terms.l1 + terms.l2 else ' at alpha 0'}. Use {choice}the coreset's own fit()."
+    )

@@ -1,0 +1,1 @@
+"""Coresets of rows that come once."""

@@ -1,0 +1,282 @@
+"""From whatever `update` is given to batches in a sketch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corefit.arrays import to_host
+from corefit.coresets.agreement import role_text
+from corefit.coresets.stream.record import Sketch, StreamRecord
+from corefit.coresets.stream.sketch import absorb
+from corefit.design.arrow import is_number, joined, strings, to_arrow, to_numpy
+from corefit.design.batch import Factor
+from corefit.design.spec import RESERVED, ColumnSpec, is_reserved
+from corefit.errors import CorefitError, CorefitWarning
+from corefit.io.cells import plain
+from corefit.io.formats.frames import open_frame
+from corefit.io.matrices import as_matrix
+from corefit.io.opening import open_rows
+from corefit.io.partitions import Reading
+from corefit.io.paths import is_path
+from corefit.io.roles import SCALAR_ROLES, Roles, assign
+from corefit.io.screening import screen
+from corefit.io.sources import probe_rows
+from corefit.io.table import Table
+from corefit.models.envelope import refuse_saved
+
+_OPTIONS = [field.name for field in fields(Table) if field.name != "data"]
+_FIXED = ("features", "exclude", "categorical", "max_categories", "derive", "where", "missing", "na")
+
+
+def updated(record: StreamRecord, data: Any, roles: Roles, advance: Callable[[], None] = lambda: None) -> StreamRecord:
+    """The stream after `data`. Calls `advance` for each batch."""
+    if isinstance(data, list | tuple) and not data:
+        return record
+    table, roles = _table(record, data), _roles(record, roles)
+    refuse_saved(table.data)
+    count = _count(table.data)
+    if count == 0:
+        assign(roles, None, None).check_length(0)
+        return _without_rows(record, table, roles)
+    if count is not None and as_matrix(table.data) is None:
+        if record.sketch is None and is_small(table.data):
+            return _started(record, table, roles, count)
+        if record.head and _options(table) == record.options and _has_same_names(record, roles):
+            return _with_head(record, table, roles, count)
+    return _read(replace(finalize_schema(record), head=()), table, roles, count, advance)
+
+
+def finalize_schema(record: StreamRecord) -> StreamRecord:
+    """With the column spec that all the frames of the head call for."""
+    if not record.head or record.sketch is None:
+        return record
+    frame, arrays = as_given(record.head)
+    table, roles = _table(record, frame), _roles(record, arrays)
+    if open_rows(table, roles, spool=False).spec == record.sketch.spec:
+        return record
+    return _read(StreamRecord(record.plan, head=record.head), table, roles, frame.num_rows)
+
+
+def _without_rows(record: StreamRecord, table: Table, roles: Roles) -> StreamRecord:
+    """A first batch that is empty still says how later ones are read."""
+    if record.sketch is not None:
+        return record
+    given = assign(roles, None, None)
+    names = {"target": given.target, **given.scalars}
+    written = {role: name for role, name in names.items() if name and role not in given.arrays}
+    return replace(record, options=_options(table), roles=written)
+
+
+def _started(record: StreamRecord, table: Table, roles: Roles, count: int | None) -> StreamRecord:
+    """From a small frame. What it would warn of may not hold of the next, and `finalize_schema` warns if it does."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CorefitWarning)
+        return replace(_read(record, table, roles, count), head=(kept(table.data, roles),))
+
+
+def _with_head(record: StreamRecord, table: Table, roles: Roles, count: int | None) -> StreamRecord:
+    piece = kept(table.data, roles)
+    if not is_alike(record.head, piece):
+        return _read(replace(finalize_schema(record), head=()), table, roles, count)
+    longer = replace(record, head=extended(record.head, piece))
+    try:
+        record = _read(longer, table, roles, count)
+    except CorefitError:
+        record = longer
+        with suppress(CorefitError):
+            record = finalize_schema(longer)
+        if record is longer:  # no other column spec reads this batch either
+            raise
+    return replace(finalize_schema(record), head=()) if is_full(record.head) else record
+
+
+def _table(record: StreamRecord, data: Any) -> Table:
+    """A bare input is read as the first one was. A `Table` has its own CSV form, and the first's rows and columns."""
+    if not isinstance(data, Table):
+        return Table(data, **(record.options or {}))
+    first, given, usual = _options(_table(record, data.data)), _options(data), _options(Table(data.data))
+    for option in () if record.sketch is None else _FIXED:
+        if given[option] not in (usual[option], first[option]):
+            raise CorefitError(
+                f"The stream began with {option}={first[option]!r}, and cannot change to {given[option]!r}. "
+                "Leave it out, or start another stream."
+            )
+    return replace(
+        data, **{option: first[option] for option in _FIXED if given[option] == usual[option] != first[option]}
+    )
+
+
+def _options(table: Table) -> dict[str, Any]:
+    """As plain JSON data, so that they compare equal after a checkpoint."""
+    values = {name: getattr(table, name) for name in _OPTIONS} | {"derive": dict(table.derive or {})}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def _roles(record: StreamRecord, roles: Roles) -> Roles:
+    """A role that is not given is the column or expression that it was at first."""
+    known = record.roles
+    if record.sketch is not None:
+        spec = record.sketch.spec
+        known = {role: name for role in SCALAR_ROLES if (name := getattr(spec, role)) and not is_reserved(name)}
+        known |= {} if is_reserved(spec.target[0]) else {"target": spec.target}
+    return replace(roles, **{role: name for role, name in known.items() if getattr(roles, role) is None})
+
+
+def _has_same_names(record: StreamRecord, roles: Roles) -> bool:
+    """Whether `roles` names the columns and expressions that the stream began with."""
+    return assign(roles, None, None).written == assign(_roles(record, Roles()), None, None).written
+
+
+def _count(data: Any) -> int | None:
+    """The rows of an array or a frame; None for files and readers."""
+    if is_path(data):
+        return None
+    if (matrix := as_matrix(data)) is not None:
+        return int(matrix.shape[0])
+    return frame_rows(data)
+
+
+def _read(
+    record: StreamRecord, table: Table, roles: Roles, count: int | None, advance: Callable[[], None] = lambda: None
+) -> StreamRecord:
+    known = None if record.sketch is None else record.sketch.spec
+    try:
+        reading = open_rows(table, roles, spec=known, spool=False)
+    except CorefitError as error:
+        if known is None and str(error).startswith("There are no rows"):
+            return _without_rows(record, table, roles)
+        raise
+    spec = _continued(known, reading)
+    sketch = Sketch(spec) if record.sketch is None else replace(record.sketch, spec=spec)
+    goes_on = count is not None and record.memory_source is not None
+    first = (record.memory_source or 0) if goes_on else len(record.inputs)
+    for raw in (batch for part in reading.parts for batch in part.batches()):
+        rows, missing = screen(raw, spec, reading.sources)
+        positions = rows.positions + (record.memory_rows if goes_on else 0)
+        rows = replace(rows, source=rows.source + first, position=positions)
+        sketch = absorb(sketch, record.plan, rows, len(raw) - len(rows), missing)
+        advance()
+    _require_booleans(sketch)
+    return replace(
+        record,
+        sketch=sketch,
+        options=_options(table) if known is None else record.options,
+        inputs=record.inputs if goes_on else (*record.inputs, *reading.sources),
+        memory_source=record.memory_source if count is None else first,
+        memory_rows=record.memory_rows + (count or 0),
+    )
+
+
+def _continued(known: ColumnSpec | None, reading: Reading) -> ColumnSpec:
+    """The stream's column spec. Only an array of weights may come and go."""
+    new = reading.spec
+    new.require_target()
+    if known is None:
+        return new
+    pairs = {"target": (known.target, new.target)}
+    pairs |= {role: ((getattr(known, role),), (getattr(new, role),)) for role in SCALAR_ROLES}
+    for role, (old, given) in pairs.items():
+        is_optional = role == "weights" and all(name is None or is_reserved(name) for name in (*old, *given))
+        if old != given and not is_optional:
+            raise CorefitError(
+                f"The stream began with {role_text(*old)} for its {role}, and this batch has {role_text(*given)}. "
+                "Give every batch the same."
+            )
+    return replace(known, weights=known.weights or new.weights)
+
+
+def _require_booleans(sketch: Sketch) -> None:
+    labels = None if sketch.seen is None else sketch.seen.labels
+    if sketch.spec.target_kind == "boolean" and labels and (others := labels.keys() - {0.0, 1.0}):
+        raise CorefitError(f"The stream's target is true or false, and this batch has {min(others):g}. Give booleans.")
+
+
+# The first frames of a stream, kept as they came until there are enough of them to judge the columns by.
+#
+# One small batch cannot tell an id from a category, or an empty column from a late one. So the stream works with a
+# column spec from what it has, and starts again from these rows if more of them call for another.
+
+_GIVEN = f"{RESERVED}given "
+
+
+def frame_rows(data: Any) -> int | None:
+    """The number of rows of a frame in memory; None for a reader, which must not be opened twice."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    is_frame = isinstance(data, Mapping | np.ndarray | pa.Table | pa.RecordBatch) or libraries & {"pandas", "polars"}
+    return open_frame(data, ".").facts.count if is_frame else None
+
+
+def is_small(frame: Any) -> bool:
+    """Whether the frame has too few rows to decide a column spec alone."""
+    facts = open_frame(frame, ".").facts
+    return (facts.count or 0) < probe_rows(len(facts.columns))
+
+
+def extended(head: tuple[pa.Table, ...], piece: pa.Table) -> tuple[pa.Table, ...]:
+    return (*head, piece) if len(head) < 64 else (joined(head).combine_chunks(), piece)
+
+
+def kept(frame: Any, roles: Roles) -> pa.Table:
+    """A copy of the frame, with a column for each role that is an array."""
+    sheet = open_frame(frame, ".")
+    table = joined([_simplified(piece) for piece in sheet.head()])
+    for role, values in assign(roles, None, table.num_rows).arrays.items():
+        if isinstance(values, Factor):
+            columns = [strings(values.levels).take(to_arrow(values.codes))]
+        else:
+            columns = [to_arrow(column) for column in to_host(values).reshape(table.num_rows, -1).T]
+        for at, column in enumerate(columns):
+            table = table.append_column(f"{_GIVEN}{role} {at}", column)
+    return table.take(to_arrow(np.arange(table.num_rows)))
+
+
+def is_alike(head: Sequence[pa.Table], piece: pa.Table) -> bool:
+    """Whether they can be joined without making up a cell or changing what one means."""
+    others = [table.schema for table in head if table.schema != piece.schema]
+    return all(
+        sorted(schema.names) == sorted(piece.column_names)
+        and all(_can_join(field, schema.field(field.name).type) for field in piece.schema)
+        for schema in others
+    )
+
+
+def _can_join(field: pa.Field, other: pa.DataType) -> bool:
+    kinds = {field.type, other} - {pa.null()}
+    may_be_text = not is_reserved(field.name)
+    return len(kinds) < 2 or all(is_number(kind) or (may_be_text and kind == pa.string()) for kind in kinds)
+
+
+def is_full(head: Sequence[pa.Table]) -> bool:
+    width = sum(not is_reserved(name) for name in head[0].column_names)
+    return sum(table.num_rows for table in head) >= probe_rows(width)
+
+
+def as_given(head: Sequence[pa.Table]) -> tuple[pa.Table, Roles]:
+    """All the frames as one, and the roles that were arrays."""
+    table, roles = joined(head), Roles()
+    for role in ("target", *SCALAR_ROLES):
+        names = [name for name in table.column_names if name.startswith(f"{_GIVEN}{role} ")]
+        if names:
+            roles = replace(roles, **{role: np.column_stack([_values(table[name]) for name in names])})
+            table = table.drop_columns(names)
+    return table, roles
+
+
+def _simplified(table: pa.Table) -> pa.Table:
+    """In types that batches share. A dictionary stays one, since it marks a category."""
+    columns = [
+        plain(column).dictionary_encode() if pa.types.is_dictionary(column.type) else plain(column)
+        for column in table.columns
+    ]
+    return pa.Table.from_arrays(columns, table.column_names)
+
+
+def _values(column: pa.ChunkedArray) -> np.ndarray:
+    return np.array(column.to_pylist(), object) if column.type == pa.string() else to_numpy(column)

@@ -1,0 +1,198 @@
+"""Rows into a sketch a chunk at a time, and a coreset out of it.
+
+Chunks end at counts that depend only on the rows before them, so the batches that bring the rows leave no trace.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from corefit.coresets.agreement import in_form
+from corefit.coresets.calibrated import GUARANTEE
+from corefit.coresets.method import EXACT, Request, Selection
+from corefit.coresets.published import DELTA, assumption, chance
+from corefit.coresets.registry import PUBLISHED
+from corefit.coresets.reservoir import reservoir_size
+from corefit.coresets.shrinking import class_weighted, drift, settled_so_far, shrink, with_any_weight
+from corefit.coresets.stream.record import Plan, Sketch
+from corefit.design.batch import RawBatch
+from corefit.design.draws import Draws
+from corefit.design.problem import Problem
+from corefit.design.summary import DataSummary
+from corefit.errors import CorefitError
+
+LOOSE_PIECES = 64  # more pending batches than this are joined
+
+
+def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Mapping[str, int]) -> Sketch:
+    """`rows` are screened, and may lie in a buffer that the user fills again."""
+    seen = _added(sketch.seen, DataSummary.of(rows, _most_labels(sketch, plan), skipped, missing), sketch, plan)
+    if seen.weight > 0:
+        settled_so_far(plan.settings, sketch.spec, seen)  # a third class is refused with its batch, not a chunk later
+    sketch, done = replace(sketch, seen=seen), 0
+    while done < len(rows):
+        wanted = 2 * _room(sketch, plan) - sum(map(len, sketch.pending))
+        piece = in_form(rows.take(np.arange(done, min(done + wanted, len(rows)))), sketch.spec)
+        pending, done = (*sketch.pending, piece), done + len(piece)
+        sketch = replace(sketch, pending=pending if len(pending) <= LOOSE_PIECES else (RawBatch.concat(pending),))
+        if len(piece) == wanted:
+            sketch = _with_chunk(sketch, plan)
+    return sketch
+
+
+def selection(sketch: Sketch, plan: Plan) -> tuple[Problem, Selection]:
+    """The coreset of the rows so far."""
+    if sketch.seen is None:
+        raise no_rows()
+    summary, rest = _closed(sketch, plan)
+    summary = replace(summary or sketch.seen, skipped=sketch.seen.skipped, missing=sketch.seen.missing)
+    problem = settled_so_far(plan.settings, sketch.spec, summary)
+    if plan.method in PUBLISHED:
+        PUBLISHED[plan.method].require(problem.objective.loss)
+    rows, size = _joined([*sketch.levels[::-1], rest]), _size(plan, problem)
+    draws = Draws(plan.seed).stage("last", summary.rows)
+    shrunk = shrink(rows, problem, size, draws, plan.method, last_request(plan), sketch.anchors)
+    if len(rows) <= size and not sketch.chunks:
+        guarantee = EXACT
+    elif plan.method in PUBLISHED:
+        change = "the loss changes" if set(sketch.losses) - {problem.objective.loss.name} else drift(problem)
+        guarantee = compounded(plan, problem, [*sketch.epsilons, shrunk.epsilon], change if sketch.chunks else None)
+    else:
+        guarantee = GUARANTEE
+    method = plan.method if plan.method in PUBLISHED else "calibrated"
+    return problem, Selection(class_weighted(shrunk.rows, problem), method, guarantee)
+
+
+def _size(plan: Plan, problem: Problem) -> int:
+    """A method that sets its own size keeps a Gram matrix, for which a row for each free entry is enough."""
+    if plan.request.size is None and plan.method in PUBLISHED and not PUBLISHED[plan.method].sized:
+        return math.comb(problem.encoding.width + problem.encoding.outputs + 2, 2)
+    return plan.request.rows(problem.parameters)
+
+
+def no_rows() -> CorefitError:
+    return CorefitError("The stream has had no rows. Give it some with update, and check any `where` filter.")
+
+
+def _most_labels(sketch: Sketch, plan: Plan) -> int:
+    return plan.settings.max_labels(sketch.spec.target_kind)
+
+
+def _added(first: DataSummary | None, second: DataSummary, sketch: Sketch, plan: Plan) -> DataSummary:
+    return second if first is None else first.merge(second, _most_labels(sketch, plan))
+
+
+def _room(sketch: Sketch, plan: Plan) -> int:
+    """The reservoir's size, for the parameters that the whole chunks show."""
+    spec, summary = sketch.spec, sketch.absorbed
+    if summary is None or summary.weight == 0:
+        parameters = len(spec.numeric) + 1
+    else:
+        parameters = settled_so_far(plan.settings, spec, summary).parameters
+    return reservoir_size(plan.request.rows(parameters), parameters)
+
+
+def _closed(sketch: Sketch, plan: Plan) -> tuple[DataSummary | None, RawBatch | None]:
+    """The summary with the pending rows in it, and those of them that have any weight."""
+    if not sketch.pending:
+        return sketch.absorbed, None
+    rows = _joined(sketch.pending)
+    summary = _added(sketch.absorbed, DataSummary.of(rows, _most_labels(sketch, plan)), sketch, plan)
+    return summary, with_any_weight(rows)
+
+
+def _joined(batches: Sequence[RawBatch | None]) -> RawBatch:
+    """In one memory order and with explicit weights, since either can change how a sum rounds."""
+    rows = RawBatch.concat([batch for batch in batches if batch is not None])
+    numbers = rows.numbers if sparse.issparse(rows.numbers) else np.ascontiguousarray(rows.numbers)
+    target = np.ascontiguousarray(rows.target) if isinstance(rows.target, np.ndarray) else rows.target
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    return replace(rows, numbers=numbers, target=target, weights=weights)
+
+
+def _with_chunk(sketch: Sketch, plan: Plan) -> Sketch:
+    summary, chunk = _closed(sketch, plan)
+    assert summary is not None and chunk is not None
+    sketch = replace(sketch, absorbed=summary, pending=())
+    if not len(chunk):
+        return sketch
+    problem, room = settled_so_far(plan.settings, sketch.spec, summary), _room(sketch, plan)
+    losses = tuple(dict.fromkeys((*sketch.losses, problem.objective.loss.name)))
+    sketch = replace(sketch, chunks=sketch.chunks + 1, losses=losses)
+    if plan.method in PUBLISHED:
+        return carried(sketch, plan, problem, chunk, room)
+    draws = Draws(plan.seed).stage("chunk", sketch.chunks)
+    rows = _joined([*sketch.levels, chunk])
+    shrunk = shrink(rows, problem, room, draws, plan.method, plan.request, sketch.anchors, attempts=1)
+    return replace(sketch, levels=(shrunk.rows,), anchors=shrunk.anchors)
+
+
+# Merge and reduce (Bentley and Saxe, 1980), for the published methods.
+#
+# A chunk is reduced, and two coresets of one height are joined and reduced, as a binary counter carries.
+# Reductions of one height are of disjoint rows, so if their shares of the penalty add up to at most 1, together they
+# err by no more than the worst one's ε. Heights compound: 1 + ε = Π (1 + εₕ).
+
+
+def share(ordinal: int) -> float:
+    """The shares of 1, 2, 3, … add up to 1 however long the stream runs, and fall only as 1/(j·ln² j)."""
+    return 1 / math.log(ordinal + math.e - 1) - 1 / math.log(ordinal + math.e)
+
+
+def carried(sketch: Sketch, plan: Plan, problem: Problem, rows: RawBatch, room: int) -> Sketch:
+    """The sketch with its latest chunk, `rows`, in its levels."""
+    levels, epsilons = list(sketch.levels), list(sketch.epsilons)
+    for height in range(len(levels) + 1):
+        if height == len(levels):
+            levels.append(None)
+            epsilons.append(0.0)
+        ordinal = sketch.chunks >> height
+        request = _with_delta(plan, share(height + 1) * share(ordinal) / 2)
+        draws = Draws(plan.seed).stage("tree", height, ordinal)
+        shrunk = shrink(rows, problem, room, draws, plan.method, request, share=share(ordinal))
+        worst, waiting = epsilons[height], levels[height]
+        epsilons[height] = None if worst is None or shrunk.epsilon is None else max(worst, shrunk.epsilon)
+        levels[height] = shrunk.rows if waiting is None else None
+        if waiting is None:
+            break
+        rows = RawBatch.concat([waiting, shrunk.rows])
+    return replace(sketch, levels=tuple(levels), epsilons=tuple(epsilons))
+
+
+def last_request(plan: Plan) -> Request:
+    """The last reduction takes half the chance of failure, and the tree shares the other half."""
+    return _with_delta(plan, 1 / 2)
+
+
+def compounded(plan: Plan, problem: Problem, epsilons: Sequence[float | None], drift: str | None) -> str:
+    """The guarantee, given each height's ε and the last reduction's."""
+    made = f"Merged and reduced through {len(epsilons)} level{'s' * (len(epsilons) > 1)}."
+    proved = [epsilon for epsilon in epsilons if epsilon is not None]
+    if drift or len(proved) < len(epsilons):
+        reason = f"{drift} as rows arrive" if drift else "this method proves none for a reduction of this size"
+        return f"{made} No error is proved, since {reason}. evaluate measures the gap."
+    epsilon = math.expm1(sum(map(math.log1p, proved)))
+    if not _can_fail(plan):
+        return f"{made} Exact for every θ, apart from rounding, which compounds to ε = {epsilon:.0e}."
+    if epsilon >= 1:
+        return f"{made} No error is proved, since theirs compound to {epsilon:.3g}. Raise size, or use evaluate."
+    radius = "" if plan.request.radius is None else f" with ‖θ‖ ≤ {plan.request.radius:g}"
+    return (
+        f"{made} Proved: with probability {chance(plan.request.delta or DELTA)}, these rows give the objective to a "
+        f"relative error of ε = {epsilon:.3g} at every θ{radius}, for every alpha from {plan.settings.alphas[0]:g} up. "
+        f"The levels' errors, {', '.join(f'{each:.3g}' for each in proved)}, compound to that."
+        f"{assumption(problem.objective)}"
+    )
+
+
+def _can_fail(plan: Plan) -> bool:
+    return plan.method in PUBLISHED and "delta" in PUBLISHED[plan.method].options
+
+
+def _with_delta(plan: Plan, part: float) -> Request:
+    return replace(plan.request, delta=(plan.request.delta or DELTA) * part) if _can_fail(plan) else plan.request

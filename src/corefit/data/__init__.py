@@ -1,1 +1,0 @@
-"""Rows: where they come from, how columns become features, and the blocks that passes read."""

@@ -1,0 +1,72 @@
+"""Between Arrow and NumPy through their buffers.
+
+pyarrow's own conversions (`pa.array`, `to_numpy`, `take` with a NumPy index) import pandas wherever it is
+installed, which takes longer than reading a small file.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+
+def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column as one array."""
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 0:
+        return pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Numbers or booleans, without a copy where that can be. With nulls the result is float, and they are NaN."""
+    array = single(column)
+    if pa.types.is_boolean(array.type):
+        values = _bits(array, 1)
+    else:
+        kind = "f" if pa.types.is_floating(array.type) else "i" if pa.types.is_signed_integer(array.type) else "u"
+        size = array.type.bit_width // 8
+        values = np.frombuffer(array.buffers()[1] or b"", f"{kind}{size}", len(array), array.offset * size)
+    return np.where(_bits(array, 0), values, np.nan) if array.null_count else values
+
+
+def to_arrow(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """A vector of numbers or booleans, null where `valid` is false."""
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(data)])
+
+
+def strings(values: Sequence[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.string(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)
+    return np.unpackbits(packed, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables end to end, by name. A column whose types differ becomes float64 if all are numbers, and else text."""
+    types: dict[str, set[pa.DataType]] = {}
+    for field in (field for table in tables for field in table.schema if not pa.types.is_null(field.type)):
+        types.setdefault(field.name, set()).add(field.type)
+    common = {
+        name: pa.float64() if all(map(is_number, kinds)) else pa.string()
+        for name, kinds in types.items()
+        if len(kinds) > 1
+    }
+    if common:
+        schemas = [pa.schema((f.name, common.get(f.name, f.type)) for f in table.schema) for table in tables]
+        tables = [table.cast(schema, safe=False) for table, schema in zip(tables, schemas, strict=True)]
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)

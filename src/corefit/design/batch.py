@@ -1,0 +1,173 @@
+"""Rows as they are read: numbers and text, before categories and classes have fixed codes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arrays import Array, Floats, Integers, namespace, to_device_of, to_host
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MISSING = "(missing)"
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A text column: each row's code is a position in `levels`. A missing value is the level `MISSING`."""
+
+    codes: Integers
+    levels: tuple[str, ...]
+
+    def take(self, index: Integers | slice) -> Factor:
+        return Factor(self.codes[index], self.levels)
+
+    @staticmethod
+    def concat(factors: Sequence[Factor]) -> Factor:
+        """The factors end to end, with only the levels that occur."""
+        lookup: dict[str, int] = {}
+        pieces = []
+        for factor in factors:
+            recoded = np.zeros(len(factor.levels), np.int32)
+            for code in np.flatnonzero(np.bincount(factor.codes)):
+                recoded[code] = lookup.setdefault(factor.levels[code], len(lookup))
+            pieces.append(recoded[factor.codes])
+        return Factor(np.concatenate(pieces), tuple(lookup))
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    """Some rows, from one read or gathered by a sampler. NaN marks a missing number."""
+
+    numbers: Array  # n × numeric features: float32 or float64, dense (any order), CSR, or on a device
+    categories: tuple[Factor, ...]
+    target: Array | Factor | None  # n × responses of any real or boolean type, or text labels
+    weights: Array | None  # None: every row weighs 1
+    offset: Array | None  # includes the logarithm of any exposure
+    source: int | Integers  # which input the rows come from
+    position: range | Integers  # each row's place in its input, from 0, counting skipped rows too
+    rows: pa.Table | None = None  # the columns as read, when the input is a table
+
+    def __len__(self) -> int:
+        return int(self.numbers.shape[0])
+
+    @property
+    def sources(self) -> Integers:
+        return np.broadcast_to(self.source, len(self))
+
+    @property
+    def positions(self) -> Integers:
+        at = self.position
+        return np.arange(at.start, at.stop) if isinstance(at, range) else at
+
+    def slice(self, start: int, stop: int) -> RawBatch:
+        """Consecutive rows, left where they lie."""
+        span = slice(start, min(stop, len(self)))
+        rows = None if self.rows is None else self.rows[span]
+        return self._select(span, self.position[span], rows)
+
+    def keep(self, index: Integers) -> RawBatch:
+        """A copy of the rows at `index`, on the device where they lie."""
+        at = self.position
+        rows = None if self.rows is None else _table_rows(self.rows, index)
+        return self._select(index, at.start + index if isinstance(at, range) else at[index], rows)
+
+    def take(self, index: Integers) -> RawBatch:
+        """A copy of the rows at `index`, in host memory."""
+        kept = self.keep(index)
+        columns = {name: _host(getattr(kept, name)) for name in ("numbers", "target", "weights", "offset")}
+        return replace(kept, **columns)
+
+    def weighted(self, weights: Floats) -> RawBatch:
+        return replace(self, weights=weights)
+
+    def _select(self, index: Any, position: range | Integers, rows: pa.Table | None) -> RawBatch:
+        return RawBatch(
+            _rows_at(self.numbers, index),
+            tuple(factor.take(index) for factor in self.categories),
+            _rows_at(self.target, index),
+            _rows_at(self.weights, index),
+            _rows_at(self.offset, index),
+            self.source if isinstance(self.source, int) else self.source[index],
+            position,
+            rows,
+        )
+
+    @staticmethod
+    def concat(batches: Sequence[RawBatch]) -> RawBatch:
+        """Host batches of one column spec, end to end."""
+        if len(batches) == 1:
+            return batches[0]
+        return RawBatch(
+            _stack([batch.numbers for batch in batches]),
+            tuple(Factor.concat(column) for column in zip(*(batch.categories for batch in batches), strict=True)),
+            _stack([batch.target for batch in batches]),
+            _stack_with_default([batch.weights for batch in batches], batches, 1.0),
+            _stack_with_default([batch.offset for batch in batches], batches, 0.0),
+            np.concatenate([batch.sources for batch in batches]),
+            np.concatenate([batch.positions for batch in batches]),
+            _stack_tables([batch.rows for batch in batches]),
+        )
+
+
+def sparse_rows(matrix: sparse.csr_array, index: Integers | slice) -> sparse.csr_array:
+    """A slice shares the matrix's memory. SciPy copies a small view of a large array, unless a memoryview hides it."""
+    if not isinstance(index, slice):
+        return matrix[index]
+    start, stop, _ = index.indices(matrix.shape[0])
+    starts = matrix.indptr[start : stop + 1]
+    data, columns = (np.asarray(memoryview(whole[starts[0] : starts[-1]])) for whole in (matrix.data, matrix.indices))
+    return sparse.csr_array((data, columns, starts - starts[0]), shape=(stop - start, matrix.shape[1]))
+
+
+def _rows_at(column: Any, index: Any) -> Any:
+    if column is None:
+        return None
+    if isinstance(column, Factor):
+        return column.take(index)
+    if sparse.issparse(column):
+        return sparse_rows(column, index)
+    if isinstance(column, np.ndarray):
+        return column[index]
+    if isinstance(index, slice):
+        return column[index, ...]
+    return namespace(column).take(column, to_device_of(index, column), axis=0)
+
+
+def _table_rows(table: pa.Table, index: Integers) -> pa.Table:
+    from corefit.design.arrow import to_arrow
+
+    return table.take(to_arrow(index))
+
+
+def _host(column: Any) -> Any:
+    return column if column is None or isinstance(column, Factor) or sparse.issparse(column) else to_host(column)
+
+
+def _stack(columns: list[Any]) -> Any:
+    if columns[0] is None:
+        return None
+    if isinstance(columns[0], Factor):
+        return Factor.concat(columns)
+    if any(sparse.issparse(column) for column in columns):
+        return sparse.vstack([sparse.csr_array(column) for column in columns], format="csr")
+    return np.concatenate(columns)
+
+
+def _stack_with_default(columns: list[Any], batches: Sequence[RawBatch], default: float) -> Floats | None:
+    if all(column is None for column in columns):
+        return None
+    return np.concatenate([np.full(len(b), default) if c is None else c for c, b in zip(columns, batches, strict=True)])
+
+
+def _stack_tables(tables: list[pa.Table | None]) -> pa.Table | None:
+    if any(table is None for table in tables):
+        return None
+    from corefit.design.arrow import joined
+
+    return joined(tables)

@@ -1,0 +1,77 @@
+"""Random numbers that belong to rows, so that no engine, thread count or batching changes which rows are chosen."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from corefit.arrays import Array, Floats, namespace, to_device_of
+from corefit.design.batch import RawBatch
+
+# The constants of SplitMix64 (Steele, Lea and Flood, 2014).
+GOLDEN, FIRST_MIX, SECOND_MIX = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One uniform number for each (source, position). Every stage of sampling takes its own through `stage`."""
+
+    key: int
+
+    def stage(self, *names: object) -> Draws:
+        digest = hashlib.blake2b(repr((self.key, *names)).encode(), digest_size=8).digest()
+        return Draws(int.from_bytes(digest, "little"))
+
+    def uniform(self, batch: RawBatch) -> Floats:
+        """In the open interval (0, 1)."""
+        bits = _mixed(batch.positions.astype(np.uint64) * np.uint64(GOLDEN) + self.starts(batch))
+        return ((bits >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
+
+    def starts(self, batch: RawBatch) -> np.ndarray:
+        """Where each source's sequence begins."""
+        return _mixed(np.atleast_1d(batch.source).astype(np.uint64) + np.uint64(self.key % 2**64))
+
+    def generator(self) -> np.random.Generator:
+        """For choices that are not made row by row."""
+        return np.random.default_rng(self.key)
+
+
+def _mixed(state: np.ndarray) -> np.ndarray:
+    state ^= state >> np.uint64(30)
+    state *= np.uint64(FIRST_MIX)
+    state ^= state >> np.uint64(27)
+    state *= np.uint64(SECOND_MIX)
+    state ^= state >> np.uint64(31)
+    return state
+
+
+def uniform_on_device(draws: Draws, batch: RawBatch) -> Array:
+    """`draws.uniform(batch)`, bit for bit, on the device of a batch of one source.
+
+    Not every device has unsigned integers. Signed ones wrap around to the same bits, and differ only in their shift.
+    """
+    xp, at, device = namespace(batch.numbers), batch.position, batch.numbers.device
+    if isinstance(at, range):
+        positions = xp.arange(at.start, at.stop, dtype=xp.int64, device=device)
+    else:
+        positions = xp.astype(to_device_of(at, batch.numbers), xp.int64)
+    start = to_device_of(draws.starts(batch).view(np.int64), batch.numbers)
+    bits = _mixed_signed(positions * _signed(GOLDEN) + start)
+    return (xp.astype(_shifted(bits, 12), xp.float64) + 0.5) * 2.0**-52
+
+
+def _mixed_signed(state: Array) -> Array:
+    state = (state ^ _shifted(state, 30)) * _signed(FIRST_MIX)
+    state = (state ^ _shifted(state, 27)) * _signed(SECOND_MIX)
+    return state ^ _shifted(state, 31)
+
+
+def _shifted(bits: Array, places: int) -> Array:
+    """To the right, with zeros and not the sign coming in."""
+    return (bits >> places) & (2 ** (64 - places) - 1)
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63

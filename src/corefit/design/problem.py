@@ -1,0 +1,265 @@
+"""The objective as the user states it, and that statement joined with what the rows showed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from corefit.arguments import checked_alphas, checked_flag, checked_number
+from corefit.arrays import is_device_array, namespace, to_device_of
+from corefit.design.batch import RawBatch
+from corefit.design.encoding import Category, Encoding
+from corefit.design.levels import level_name
+from corefit.design.spec import MAX_CLASSES, MAX_FEATURES, ColumnSpec, is_reserved
+from corefit.design.summary import DataSummary, Label
+from corefit.errors import CorefitError, unknown
+from corefit.losses.base import Loss
+from corefit.losses.margin import Logistic
+from corefit.losses.multinomial import Multinomial
+from corefit.losses.registry import as_loss
+from corefit.losses.regression import Lp, Squared
+from corefit.objective import Objective
+from corefit.penalties import Penalty, as_penalty
+
+ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
+
+# Enough distinct numbers to tell two classes from more, and to list them in a message.
+FEW_LABELS = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything about the objective that does not depend on the rows."""
+
+    loss: Loss | None  # None: chosen from the target
+    penalty: Penalty
+    alphas: tuple[float, ...]  # ascending; several ask for one coreset that serves their range
+    class_weight: ClassWeight = None
+    positive: Any = None
+    fit_intercept: bool = True
+    standardize: bool = False
+
+    @staticmethod
+    def checked(
+        loss: str | Loss,
+        penalty: str | Penalty,
+        alpha: float | Iterable[float],
+        class_weight: ClassWeight = None,
+        positive: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+    ) -> Settings:
+        chosen = None if isinstance(loss, str) and loss.lower() == "auto" else as_loss(loss)
+        if isinstance(class_weight, Mapping):
+            class_weight = {label: checked_number("A class weight", weight) for label, weight in class_weight.items()}
+        elif not (class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced")):
+            raise CorefitError(f"class_weight must be 'balanced' or a dict of weights by label, not {class_weight!r}.")
+        return Settings(
+            chosen,
+            as_penalty(penalty, chosen.p if isinstance(chosen, Lp) else None),
+            checked_alphas(alpha),
+            class_weight,
+            positive,
+            checked_flag("fit_intercept", fit_intercept),
+            checked_flag("standardize", standardize),
+        )
+
+    def max_labels(self, target_kind: str) -> int:
+        """How many distinct values of the target are worth counting."""
+        if target_kind == "text" or (self.loss is not None and self.loss.task == "multiclass"):
+            return MAX_CLASSES
+        return FEW_LABELS if self.loss is None or self.loss.task == "binary" else 0
+
+
+MAX_PARAMETERS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a coreset or a model is of. It holds no rows."""
+
+    settings: Settings
+    summary: DataSummary
+    encoding: Encoding
+    objective: Objective  # at the middle of `settings.alphas`
+    class_weights: tuple[float, ...] | None  # in the order of `encoding.classes`
+
+    @staticmethod
+    def settle(settings: Settings, spec: ColumnSpec, summary: DataSummary) -> Problem:
+        """Rows of one class are allowed here, since more may follow. `require_classes` refuses to fit them."""
+        _require_rows(summary)
+        loss = settings.loss or _loss_for(spec, summary)
+        classes = _classes(loss, settings, spec, summary)
+        encoding = Encoding(
+            spec,
+            tuple(
+                Category.of(n, w, spec.max_categories) for n, w in zip(spec.categorical, summary.levels, strict=True)
+            ),
+            tuple(summary.numbers.mean.tolist()) if spec.missing == "mean" else None,
+            classes,
+            _positive(settings.positive, classes, spec) if classes and loss.task == "binary" else None,
+        )
+        _require_within_limits(encoding)
+        scales = _scales(summary, encoding) if settings.standardize else None
+        alpha = settings.alphas[len(settings.alphas) // 2]
+        objective = Objective(loss, settings.penalty, alpha, settings.fit_intercept, scales)
+        return Problem(settings, summary, encoding, objective, _class_weights(settings, encoding, summary))
+
+    @property
+    def parameters(self) -> int:
+        return (self.encoding.width + self.objective.fit_intercept) * self.encoding.outputs
+
+    @property
+    def target_name(self) -> str:
+        return _target_name(self.encoding.spec)
+
+    def with_alpha(self, alpha: float) -> Problem:
+        return replace(self, objective=self.objective.with_alpha(alpha))
+
+    def class_weighted(self, batch: RawBatch) -> RawBatch:
+        """`batch` with each row's weight times its class's."""
+        if self.class_weights is None:
+            return batch
+        members = replace(self.encoding, positive=None).response(batch.target)
+        if is_device_array(batch.numbers):  # text labels stay on the host
+            members = to_device_of(members, batch.numbers)
+        factors = namespace(members).matmul(members, to_device_of(np.array(self.class_weights), members))
+        return batch.weighted(factors if batch.weights is None else factors * batch.weights)
+
+    def require_classes(self) -> None:
+        classes = self.encoding.classes
+        if classes is None:
+            return
+        weighted = [c for c, weight in zip(classes, self.class_weights or [1] * len(classes), strict=True) if weight]
+        if len(weighted) < 2:
+            shown = _shown(weighted or classes, self.encoding.spec)
+            raise CorefitError(
+                f"The target {self.target_name} has only one class with any weight, {shown}, and a classifier needs "
+                "two. Check the target, the weights and any filter, or choose a regression loss."
+            )
+
+
+def _require_rows(summary: DataSummary) -> None:
+    if summary.rows == 0 and summary.skipped:
+        counts = ", ".join(f"{name} ({count:,})" for name, count in summary.missing.items())
+        raise CorefitError(
+            f"There are no rows left: all {summary.skipped:,} have a missing value, in {counts}. "
+            "Exclude those columns, or fill features in with missing='mean' (--missing mean)."
+        )
+    if summary.rows == 0:
+        raise CorefitError("There are no rows. Check the input and any `where` filter.")
+    if summary.weight == 0:
+        raise CorefitError("Every row's weight is zero. At least one weight must be positive.")
+
+
+def _target_name(spec: ColumnSpec) -> str:
+    return ", ".join(repr(name) for name in spec.target if not is_reserved(name)) or "'y'"
+
+
+def _present(summary: DataSummary) -> list[Label]:
+    return sorted(label for label, weight in (summary.labels or {}).items() if weight > 0)
+
+
+def _loss_for(spec: ColumnSpec, summary: DataSummary) -> Loss:
+    if summary.labels is not None and len(_present(summary)) <= 2:
+        return Logistic()
+    return Multinomial() if spec.target_kind == "text" else Squared()
+
+
+def _classes(loss: Loss, settings: Settings, spec: ColumnSpec, summary: DataSummary) -> tuple[Label, ...] | None:
+    name = _target_name(spec)
+    if loss.task in ("regression", "count"):
+        _require_numbers(loss, settings, spec, summary)
+        return None
+    if len(spec.target) > 1:
+        raise CorefitError(f"The {loss} loss takes one target, not {len(spec.target)}. Give one column of labels.")
+    if summary.labels is None:
+        most = settings.max_labels(spec.target_kind)
+        raise CorefitError(
+            f"The target {name} has more than {most:,} distinct values, too many for the {loss} loss"
+            f"{' (the limit on classes)' if most == MAX_CLASSES else ''}. Use a regression loss for numbers, or an "
+            'expression that gives classes, such as "y > 0".'
+        )
+    classes = _present(summary)
+    if loss.task == "binary" and len(classes) > 2:
+        raise CorefitError(
+            f"The {loss} loss takes two classes, but the target {name} has {len(classes)}: {_shown(classes, spec)}. "
+            "Use the multinomial loss, or an expression that gives two classes."
+        )
+    if loss.task == "multiclass" and settings.positive is not None:
+        raise CorefitError(f"`positive` names one of two classes, but the {loss} loss treats all classes alike.")
+    return tuple(classes)
+
+
+def _require_numbers(loss: Loss, settings: Settings, spec: ColumnSpec, summary: DataSummary) -> None:
+    name = _target_name(spec)
+    if spec.target_kind == "text":
+        raise CorefitError(f"The {loss} loss needs numbers, but the target {name} is text. Use a classification loss.")
+    if loss.task == "count" and summary.lowest_target < 0:
+        raise CorefitError(f"The {loss} loss needs a target of 0 or more, but {name} holds {summary.lowest_target:g}.")
+    if settings.class_weight is not None or settings.positive is not None:
+        raise CorefitError(f"`class_weight` and `positive` are for classes, but the loss for {name} is {loss}.")
+
+
+def as_label(value: Any, spec: ColumnSpec) -> Label:
+    """A label as the user wrote it, in the form that summaries use."""
+    if spec.target_kind == "text":
+        return level_name(value)
+    try:
+        return float({"true": 1, "false": 0}.get(str(value).lower(), value))
+    except (TypeError, ValueError):
+        return str(value)
+
+
+def spelled(label: Label, spec: ColumnSpec) -> str:
+    """A label as the user would write it."""
+    return str(bool(label)).lower() if spec.target_kind == "boolean" else level_name(label)
+
+
+def _shown(labels: Any, spec: ColumnSpec) -> str:
+    return ", ".join(repr(spelled(label, spec)) for label in labels[:12]) + (", …" if len(labels) > 12 else "")
+
+
+def _known_label(value: Any, classes: tuple[Label, ...], spec: ColumnSpec) -> Label:
+    label = as_label(value, spec)
+    comparable = isinstance(label, str) == (spec.target_kind == "text")
+    if isinstance(label, float) and label not in classes and abs(label) < 1e38 and float(np.float32(label)) in classes:
+        return float(np.float32(label))  # 0.1 names a float32 target's 0.1
+    if label not in classes and (len(classes) > 1 or not comparable):
+        raise unknown("class", value, [spelled(known, spec) for known in classes])
+    return label
+
+
+def _positive(asked: Any, classes: tuple[Label, ...], spec: ColumnSpec) -> Label:
+    if asked is not None:
+        return _known_label(asked, classes, spec)
+    return 1.0 if classes == (0.0,) else classes[-1]
+
+
+def _class_weights(settings: Settings, encoding: Encoding, summary: DataSummary) -> tuple[float, ...] | None:
+    classes, asked = encoding.classes, settings.class_weight
+    if asked is None or classes is None or summary.labels is None:
+        return None
+    if isinstance(asked, Mapping):
+        spec = encoding.spec
+        given = {as_label(label, spec): weight for label, weight in asked.items()}
+        if not given.keys() >= set(classes):  # a weight for a class that these rows lack is no misspelling otherwise
+            given = {_known_label(label, classes, spec): weight for label, weight in asked.items()}
+        return tuple(given.get(label, 1.0) for label in classes)
+    return tuple(summary.weight / (len(classes) * summary.labels[label]) for label in classes)
+
+
+def _scales(summary: DataSummary, encoding: Encoding) -> np.ndarray:
+    deviations = np.where(summary.deviations > 0, summary.deviations, 1.0)
+    return np.concatenate([deviations, np.ones(encoding.width - len(deviations))])
+
+
+def _require_within_limits(encoding: Encoding) -> None:
+    if encoding.width > MAX_FEATURES or encoding.width * encoding.outputs > MAX_PARAMETERS:
+        raise CorefitError(
+            f"{encoding.width:,} features and {encoding.outputs:,} outputs pass the limit of {MAX_FEATURES:,} features "
+            f"and {MAX_PARAMETERS:,} coefficients. Use fewer columns, or a lower max_categories."
+        )

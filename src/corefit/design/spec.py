@@ -1,0 +1,113 @@
+"""What each column is for, how a name finds its column, and the limits on their number.
+
+A `ColumnSpec` travels with coresets and models, so that new rows are read as the training rows were.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from corefit.errors import CorefitError, unknown
+
+RESERVED = "_corefit_"
+WEIGHT = f"{RESERVED}weight"  # the column of a coreset's weights
+
+
+def is_reserved(name: str) -> bool:
+    """Whether corefit added this column. Such a column is never a feature."""
+    return name.startswith(RESERVED)
+
+
+def matrix_names(width: int) -> tuple[str, ...]:
+    return tuple(f"x{column}" for column in range(width))
+
+
+class Names:
+    """Finds a name as it is written or, where only one column fits, without regard to case and outer spaces."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact = dict.fromkeys(names)
+        self._folded: dict[str, str | None] = {}
+        for name in self._exact:
+            key = _folded(name)
+            self._folded[key] = None if key in self._folded else name
+
+    def find(self, name: str) -> str | None:
+        return name if name in self._exact else self._folded.get(_folded(name))
+
+    def require(self, name: str, source: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise CorefitError(f"{source}: {unknown('column', name, (n for n in self._exact if not is_reserved(n)))}")
+        return found
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip().casefold())
+
+
+def refuse_duplicates(names: Sequence[str], source: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise CorefitError(
+                f"{source} has {count} columns named {name!r}. "
+                "Rename them, or for a CSV file give new names with names= (--names)."
+            )
+
+
+MAX_FEATURES = 1_000_000
+MAX_CLASSES = 1_000
+
+
+def check_features(count: int, source: str) -> None:
+    if count > MAX_FEATURES:
+        raise CorefitError(
+            f"{source} has {count:,} features, and the limit is {MAX_FEATURES:,}. "
+            "Choose fewer, or hash them into fewer columns."
+        )
+
+
+def check_responses(count: int) -> None:
+    if count > MAX_CLASSES:
+        raise CorefitError(f"The target has {count:,} columns, and the limit is {MAX_CLASSES:,}. Fit them in groups.")
+
+
+LISTED = 20  # columns in a message
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """How the columns of an input become a `RawBatch`. Every field is plain JSON data."""
+
+    form: Literal["table", "dense", "sparse"]
+    numeric: tuple[str, ...]  # the columns of `RawBatch.numbers`; x0, x1, … for a matrix
+    categorical: tuple[str, ...] = ()  # the columns of `RawBatch.categories`
+    target: tuple[str, ...] = ()  # a column or an expression for each response
+    target_kind: Literal["number", "boolean", "text"] = "number"
+    weights: str | None = None
+    offset: str | None = None
+    exposure: str | None = None
+    derive: dict[str, str] = field(default_factory=dict)
+    where: str | None = None  # the filter on the training rows; new rows are not filtered by it
+    missing: Literal["drop", "mean", "error"] = "drop"
+    max_categories: int = 100
+    left_out: dict[str, str] = field(default_factory=dict)  # column → why it is not a feature
+    kinds: dict[str, str] = field(default_factory=dict)  # input column → number, text, boolean, timestamp or time
+    na: tuple[str, ...] | None = None  # the user's spellings of a missing cell
+    first_index: int | None = None  # the index that a LIBSVM file gives its first feature
+
+    def require_target(self) -> None:
+        if self.target:
+            return
+        if self.form != "table":
+            raise CorefitError("There is no target. Give an array of the values to predict, one for each row.")
+        columns = list(self.kinds | self.left_out)
+        rest = f" and {len(columns) - LISTED:,} more" if len(columns) > LISTED else ""
+        raise CorefitError(
+            "There is no target. Name the column to predict (--target), or give an array of its values. "
+            f"The columns are {', '.join(map(repr, columns[:LISTED]))}{rest}."
+        )

@@ -1,0 +1,209 @@
+"""What is known of all the rows once they have been read: counts, moments, levels and labels. Summaries merge."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arrays import Array, Floats, namespace, to_device_of, to_host, total
+from corefit.design.batch import Factor, RawBatch
+
+Label: TypeAlias = str | float
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each column, the weight of the values that are present, their mean, and their squared deviations' sum."""
+
+    weight: Floats
+    mean: Floats
+    squares: Floats
+
+    @staticmethod
+    def of(columns: Array, weights: Array | None) -> Moments:
+        count, width = columns.shape
+        mass = float(count) if weights is None else total(weights)
+        if mass == 0 or width == 0:
+            return Moments(np.zeros(width), np.zeros(width), np.zeros(width))
+        if sparse.issparse(columns):
+            return _sparse_moments(columns, np.ones(count) if weights is None else weights, mass)
+        xp = namespace(columns)
+        factors = xp.ones(count, dtype=xp.float64, device=columns.device) if weights is None else weights
+        origin = xp.astype(columns[0, :], xp.float64)  # keeps the squares exact when the mean dwarfs the spread
+        deviations = columns - origin if xp is np else xp.astype(columns, xp.float64) - origin
+        sums = to_host(factors @ deviations)
+        if np.isnan(sums).any() and bool(xp.any(xp.isnan(columns))):
+            return _moments_with_gaps(xp.astype(columns, xp.float64), factors)
+        deviations *= deviations
+        squares = np.maximum(to_host(factors @ deviations) - sums**2 / mass, 0)
+        return Moments(np.full(width, mass), to_host(origin) + sums / mass, squares)
+
+    def merge(self, other: Moments) -> Moments:
+        weight = self.weight + other.weight
+        share = np.divide(other.weight, weight, out=np.zeros_like(weight), where=weight > 0)
+        shift = other.mean - self.mean
+        return Moments(weight, self.mean + share * shift, self.squares + other.squares + self.weight * share * shift**2)
+
+    def scaled(self, factor: float) -> Moments:
+        return Moments(self.weight * factor, self.mean, self.squares * factor)
+
+    def matches(self, other: Moments) -> bool:
+        """Whether both could be of the same values, in any order and at either precision."""
+        spread = np.sqrt(self.squares / np.maximum(self.weight, 1e-300))
+        means = np.abs(self.mean - other.mean) <= 2e-7 * (np.abs(self.mean) + spread)
+        return bool(means.all() and np.allclose(self.weight, other.weight, rtol=1e-7, atol=0))
+
+
+def _sparse_moments(columns: Any, weights: Floats, mass: float) -> Moments:
+    sums = columns.T @ weights
+    squared = sparse.csr_array((np.square(columns.data, dtype=float), columns.indices, columns.indptr), columns.shape)
+    return Moments(np.full(len(sums), mass), sums / mass, np.maximum(squared.T @ weights - sums**2 / mass, 0))
+
+
+def _moments_with_gaps(columns: Array, weights: Array) -> Moments:
+    xp = namespace(columns)
+    present = ~xp.isnan(columns)
+    weight = to_host(weights @ xp.astype(present, xp.float64))
+    mean = to_host(weights @ xp.where(present, columns, 0.0)) / np.maximum(weight, 1e-300)
+    return Moments(weight, mean, to_host(weights @ xp.where(present, columns - to_device_of(mean, columns), 0.0) ** 2))
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """Sums over the rows that were used, under the user's row weights and before any class weights."""
+
+    rows: int
+    weight: float
+    numbers: Moments
+    levels: tuple[dict[str, float], ...]  # for each category, each level's weight
+    target: Moments | None  # None for text labels
+    labels: dict[Label, float] | None  # each label's weight; None when there are too many to be classes
+    lowest_target: float
+    skipped: int = 0  # rows dropped for a missing value
+    missing: dict[str, int] = field(default_factory=dict)  # by column
+
+    @staticmethod
+    def of(batch: RawBatch, max_labels: int, skipped: int = 0, missing: Mapping[str, int] | None = None) -> DataSummary:
+        weights, target = batch.weights, batch.target
+        numeric = target is not None and not isinstance(target, Factor)
+        labels = label_weights(target, weights, max_labels)
+        values, masses = target, weights
+        if numeric and labels:  # a few labels say all there is to know of the target
+            values, masses = np.array(list(labels), float)[:, None], np.array(list(labels.values()))
+        return DataSummary(
+            rows=len(batch),
+            weight=float(len(batch)) if weights is None else total(weights),
+            numbers=Moments.of(batch.numbers, weights),
+            levels=tuple(_level_weights(factor, weights) for factor in batch.categories),
+            target=Moments.of(values, masses) if numeric else None,
+            labels=labels,
+            lowest_target=_lowest(values) if numeric and len(batch) else np.inf,
+            skipped=skipped,
+            missing=dict(missing or {}),
+        )
+
+    def merge(self, other: DataSummary, max_labels: int) -> DataSummary:
+        labels = None if self.labels is None or other.labels is None else _added(self.labels, other.labels)
+        return DataSummary(
+            rows=self.rows + other.rows,
+            weight=self.weight + other.weight,
+            numbers=self.numbers.merge(other.numbers),
+            levels=tuple(_added(mine, theirs) for mine, theirs in zip(self.levels, other.levels, strict=True)),
+            target=None if self.target is None or other.target is None else self.target.merge(other.target),
+            labels=labels if labels is not None and len(labels) <= max_labels else None,
+            lowest_target=min(self.lowest_target, other.lowest_target),
+            skipped=self.skipped + other.skipped,
+            missing=dict(Counter(self.missing) + Counter(other.missing)),
+        )
+
+    def matches(self, other: DataSummary) -> bool:
+        """Whether both are of the same rows, judged by their count and sums."""
+        if self.rows != other.rows or not self.numbers.matches(other.numbers):
+            return False
+        if self.target is not None and other.target is not None and not self.target.matches(other.target):
+            return False
+        totals = list(zip(self.levels, other.levels, strict=True))
+        totals.append(({"": self.weight}, {"": other.weight}))
+        labels_agree = self.labels is None or other.labels is None or _same_totals(self.labels, other.labels)
+        return labels_agree and all(_same_totals(mine, theirs) for mine, theirs in totals)
+
+    @property
+    def deviations(self) -> Floats:
+        """Each numeric feature's standard deviation, with missing values at the mean."""
+        return np.sqrt(self.numbers.squares / self.weight)
+
+
+def _lowest(target: Array) -> float:
+    xp = namespace(target)
+    return float(xp.min(xp.astype(target, xp.float64, copy=False)))
+
+
+def label_weights(target: Any, weights: Array | None, limit: int) -> dict[Label, float] | None:
+    """Each label's weight, or None if there are more than `limit` labels."""
+    if isinstance(target, Factor):
+        found: dict[Label, float] = dict(_level_weights(target, weights).items())
+        return found if len(found) <= limit else None
+    if target is None or target.shape[1] != 1 or limit == 0:
+        return None
+    values = target[:, 0]
+    if not isinstance(values, np.ndarray):
+        counted = value_weights(values, weights, limit)
+        return None if counted is None else dict(counted.items())
+    labels = np.unique(values[: 4 * limit])
+    if len(labels) <= 2 and weights is None:  # two comparisons are far quicker than a sort
+        counts = [np.count_nonzero(values == label) for label in labels]
+        if sum(counts) == len(values):
+            return {float(label): float(count) for label, count in zip(labels, counts, strict=True)}
+    if len(labels) > limit or len(labels := np.unique(values)) > limit:
+        return None
+    sums = np.bincount(np.searchsorted(labels, values), weights, len(labels))
+    return {float(label): float(weight) for label, weight in zip(labels, sums, strict=True)}
+
+
+def _level_weights(factor: Factor, weights: Array | None) -> dict[str, float]:
+    if weights is not None and not isinstance(weights, np.ndarray):
+        counted = value_weights(to_device_of(factor.codes, weights), weights, len(factor.levels)) or {}
+        return {factor.levels[int(code)]: weight for code, weight in counted.items()}
+    counts = np.bincount(factor.codes)
+    sums = counts if weights is None else np.bincount(factor.codes, weights)
+    return {factor.levels[code]: float(sums[code]) for code in np.flatnonzero(counts)}
+
+
+def _added(first: dict[Key, float], second: dict[Key, float]) -> dict[Key, float]:
+    sums = dict(first)
+    for key, weight in second.items():
+        sums[key] = sums.get(key, 0.0) + weight
+    return sums
+
+
+def _same_totals(first: dict[Key, float], second: dict[Key, float]) -> bool:
+    return first.keys() == second.keys() and all(abs(second[key] - w) <= 1e-7 * w for key, w in first.items())
+
+
+def device_members(target: Array | Factor, label: str | float, like: Array) -> Array:
+    """1.0 in the rows that have this label, on the device of `like`. Text labels are on the host."""
+    xp = namespace(like)
+    if isinstance(target, Factor):
+        return xp.astype(to_device_of(target.codes == target.levels.index(str(label)), like), xp.float64)
+    return xp.astype(xp.astype(target[:, 0], xp.float64, copy=False) == label, xp.float64)
+
+
+def value_weights(values: Array, weights: Array | None, limit: int) -> dict[float, float] | None:
+    """The weight of each distinct value of a vector, or None if there are more than `limit`."""
+    xp = namespace(values)
+    values = xp.astype(values, xp.float64, copy=False)
+    if xp.unique_values(values[: min(4 * limit, values.shape[0])]).shape[0] > limit:  # spares sorting them all
+        return None
+    distinct = xp.unique_values(values)
+    if distinct.shape[0] > limit:
+        return None
+    found = sorted(to_host(distinct).tolist())
+    shares = (xp.astype(values == value, xp.float64) for value in found)
+    sums = (total(share if weights is None else share * weights) for share in shares)
+    return dict(zip(found, sums, strict=True))

@@ -1,0 +1,291 @@
+"""`evaluate`: open the rows as the model's were, compare them with its training rows, and score them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from corefit.coresets.coreset import Coreset
+from corefit.coresets.survey import FitContext, Survey, pilot_size
+from corefit.design.draws import Draws
+from corefit.design.problem import Problem, spelled
+from corefit.design.spec import ColumnSpec, is_reserved
+from corefit.design.summary import DataSummary
+from corefit.engines.dataset import Dataset, Scanner, unchanged
+from corefit.engines.registry import engine_for
+from corefit.engines.threads import serial_blas
+from corefit.errors import CorefitError, warn
+from corefit.evaluation.gap import Gap, measure_gap
+from corefit.evaluation.holdout import Holdout
+from corefit.evaluation.result import Evaluation
+from corefit.evaluation.scoring import Grouping, Measured, measured
+from corefit.io.paths import find_files, is_path
+from corefit.io.roles import Roles
+from corefit.io.table import Table
+from corefit.models.envelope import saved_kind
+from corefit.models.model import Model
+from corefit.models.prediction import Opened, open_new
+from corefit.models.predictor import Predictor, description
+from corefit.models.storage import ModelRecord
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    target: Any = None,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    by: Any = None,
+    prove: bool = False,
+    engine: str | None = None,
+    progress: bool = False,
+) -> Evaluation:
+    """The model's metrics on `data` beside the intercept-only model's, and on the training rows its gap.
+
+    `target`, `weights`, `offset` and `exposure` default to the training columns. `by` is a column, or a label for
+    each row, that gives the metrics for each group too. `prove` adds a proved upper bound on the gap.
+    """
+    with serial_blas():
+        return examine(model, data, Roles(target, weights, offset, exposure), by, prove, engine, progress).evaluation
+
+
+@dataclass(frozen=True)
+class Examined:
+    """An evaluation with what was found on the way, which the report builds on."""
+
+    evaluation: Evaluation
+    record: ModelRecord
+    predictor: Predictor
+    context: FitContext
+    training: FitContext | None  # the rows that the model was fitted to, under its objective, if they are in the input
+    measured: Measured
+
+
+def examine(model: Any, data: Any, roles: Roles, by: Any, prove: bool, engine: str | None, progress: bool) -> Examined:
+    record = _record_of(model)
+    grouping = None if by is None else Grouping.of(by, record.problem.encoding.spec)
+    keep = [] if grouping is None or grouping.column is None else [grouping.column]
+    rows = survey_rows(record, data, roles, keep, engine, progress)
+    predictor = Predictor(record.problem, record.beta).shifted(rows.opened.constant)
+    found = measured(predictor, rows.context, None if grouping is None else _fitted_to(grouping, rows))
+    _warn_of_rows(rows.context, found)
+    training = rows.training(record)
+    gap = Gap() if training is None else measure_gap(training, record.beta, prove)
+    objective = found.scored.loss + record.problem.objective.penalty_value(record.beta)
+    evaluation = Evaluation(
+        description=description(record.problem),
+        rows=rows.context.count,
+        skipped=rows.context.problem.summary.skipped,
+        where=rows.where,
+        on_training_rows=training is not None and not rows.is_holdout,
+        on_held_out_rows=rows.is_holdout,
+        metrics=found.metrics,
+        baseline=found.baseline,
+        objective=gap.objective if rows.is_holdout and gap.objective is not None else objective,
+        gap=gap.estimate,
+        gap_bound=gap.bound,
+        by=None if grouping is None else grouping.name,
+        groups=found.groups,
+        notes=(*_notes(record, rows), *gap.notes),
+    )
+    return Examined(evaluation, record, predictor, rows.context, training, found)
+
+
+def _record_of(model: Any) -> ModelRecord:
+    if not isinstance(model, Model):
+        raise CorefitError(
+            f"The first argument must be a corefit.Model, not {type(model).__name__}. "
+            "Get one from corefit.fit, a coreset's fit() or corefit.load."
+        )
+    return model._record
+
+
+def _fitted_to(grouping: Grouping, rows: Surveyed) -> Grouping:
+    if grouping.labels is not None and rows.where is None and len(grouping.labels.codes) != rows.count:
+        raise grouping.mismatch()
+    return grouping if grouping.column is None else replace(grouping, column=rows.opened.kept[grouping.column])
+
+
+def _warn_of_rows(context: FitContext, found: Measured) -> None:
+    summary = context.problem.summary
+    if summary.skipped:
+        counts = ", ".join(f"{name} {count:,}" for name, count in summary.missing.items())
+        warn(
+            f"{summary.skipped:,} of {summary.skipped + summary.rows:,} rows are not scored, "
+            f"for a missing value ({counts})."
+        )
+    found.scored.remarks.warn(context.problem.encoding)
+
+
+def _notes(record: ModelRecord, rows: Surveyed) -> list[str]:
+    notes, trained_where = [], record.problem.encoding.spec.where
+    if rows.is_holdout:
+        others = f"the {record.problem.summary.rows:,} training rows"
+        rest = f"The objective and the gap are of {others}" if rows.why_no_gap is None else f"It has seen {others}"
+        notes.append(f"The metrics are of the held-out rows alone, which the model has not seen. {rest}.")
+    if rows.why_no_gap is not None:
+        recorded = "" if record.gap is None else f" The fit itself estimated a gap of {record.gap:.1e}."
+        notes.append(f"No gap is measured: {rows.why_no_gap}.{recorded}")
+    if trained_where is not None and rows.where is None and rows.seen is None:
+        notes.append(
+            f"The training filter, {trained_where}, was not applied. To apply it, give it as where= (--where)."
+        )
+    if record.problem.class_weights is not None:
+        notes.append("Class weights shift the predictions on purpose, and the metrics do not use them.")
+    if rows.seen is rows.context:
+        notes.append("The model has seen these rows, so it may do worse on new ones.")
+    return notes
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """`context` has the model's encoding, the summary of the rows to score, and no class weights."""
+
+    context: FitContext
+    opened: Opened
+    where: str | None  # the filter that was applied
+    count: int  # the rows that it left, scored or not
+    seen: FitContext | None  # the training rows, if they are here: `context` itself, unless that is the held-out rows
+    why_no_gap: str | None
+
+    @property
+    def is_holdout(self) -> bool:
+        return self.seen is not None and self.seen is not self.context
+
+    def training(self, record: ModelRecord) -> FitContext | None:
+        """The training rows under the model's own objective, if a gap can be measured."""
+        if self.seen is None or self.why_no_gap is not None:
+            return None
+        if record.problem.class_weights is None:
+            return self.seen
+        problem = replace(self.seen.problem, class_weights=record.problem.class_weights)
+        return replace(self.seen, problem=problem, rows=Dataset(self.seen.rows.scanner, problem))
+
+
+def survey_rows(
+    record: ModelRecord, data: Any, roles: Roles, keep: list[str], engine: str | None, progress: bool
+) -> Surveyed:
+    """All rows of `data`, unless it is the model's own input: then its filter and its holdout apply again."""
+    spec, table = record.problem.encoding.spec, data if isinstance(data, Table) else Table(data)
+    _refuse_coreset(table.data)
+    if roles.target is None and not any(map(is_reserved, spec.target)):
+        roles = replace(roles, target=spec.target)
+
+    def attempt(rows: Table) -> Surveyed:
+        chosen = engine_for(engine, data)
+        opened = open_new(spec, rows, roles, chosen, keep, again=True)
+        if not opened.reading.spec.target:
+            raise CorefitError("The model's target was an array. Give these rows' target (--target) as well.")
+        whole = context_of(record, Scanner(opened.reading, chosen, progress))
+        summary, (seen, scored) = whole.problem.summary, _parted(record, whole)
+        why_no_gap = _why_no_gap(record, summary, opened, seen is not None)
+        return Surveyed(scored, opened, rows.where, summary.rows + summary.skipped, seen, why_no_gap)
+
+    if spec.where is not None and table.where is None and _can_reopen(table.data):
+        with suppress(CorefitError):  # other rows need not have the filter's columns, or any row that meets it
+            if (filtered := attempt(replace(table, where=spec.where))).seen is not None:
+                return filtered
+    return attempt(table)
+
+
+def context_of(record: ModelRecord, scanner: Scanner) -> FitContext:
+    """One pass, for the summary and a pilot with a fair share of each class."""
+    reading, draws = scanner.reading, Draws(record.seed)
+    labels = record.problem.settings.max_labels(reading.spec.target_kind)
+    task = Survey(reading.spec, reading.sources, labels, pilot_size(reading.spec), draws.stage("pilot"))
+    surveyed = scanner.scan(task, unchanged)
+    _require_scorable(record.problem, surveyed.summary)
+    encoding = replace(record.problem.encoding, spec=reading.spec)
+    problem = replace(record.problem, summary=surveyed.summary, encoding=encoding, class_weights=None)
+    return FitContext(problem, Dataset(scanner, problem), task.pilot(surveyed), draws)
+
+
+def _refuse_coreset(data: Any) -> None:
+    files = [file.path for file in find_files(data) if not file.once] if is_path(data) else []
+    if isinstance(data, Coreset) or any(saved_kind(path) == "coreset" for path in files):
+        raise CorefitError("A coreset's rows were chosen to fit, so metrics on them mislead. Evaluate on real rows.")
+
+
+def _require_scorable(problem: Problem, summary: DataSummary) -> None:
+    if summary.rows == 0:
+        counts = ", ".join(f"{name} ({count:,})" for name, count in summary.missing.items())
+        raise CorefitError(f"There are no rows to score: all have a missing value, in {counts}. Fill them in.")
+    if summary.weight == 0:
+        raise CorefitError("Every row's weight is zero. At least one weight must be positive.")
+    if problem.objective.loss.task == "count" and summary.lowest_target < 0:
+        raise CorefitError(f"A count cannot be negative, but the target holds {summary.lowest_target:g}. Correct it.")
+    classes, spec = problem.encoding.classes, problem.encoding.spec
+    if classes is None:
+        return
+    strangers = sorted(label for label, weight in (summary.labels or {}).items() if weight > 0 and label not in classes)
+    if strangers or summary.labels is None:
+        plain = replace(spec, target_kind="number")
+        found = _listed([spelled(label, plain) for label in strangers]) or "many values"
+        raise CorefitError(
+            f"The target holds {found}, which the model does not know: its classes are "
+            f"{_listed([spelled(label, spec) for label in classes])}. Spell them alike with an expression as the "
+            "target, or leave those rows out with where= (--where)."
+        )
+
+
+def _listed(labels: list[str]) -> str:
+    return ", ".join(map(repr, labels[:6])) + (f" and {len(labels) - 6:,} more" if len(labels) > 6 else "")
+
+
+def _can_reopen(data: Any) -> bool:
+    return not any(file.once for file in find_files(data)) if is_path(data) else hasattr(data, "__len__")
+
+
+def _parted(record: ModelRecord, whole: FitContext) -> tuple[FitContext | None, FitContext]:
+    """The training rows if they are here, and the rows to score: those held out, if the split can be made again."""
+    trained = record.problem.summary
+    if trained.matches(whole.problem.summary):
+        return whole, whole
+    if record.holdout is not None and _has_count_with_holdout(record, whole.problem.summary):
+        split = Holdout.checked(record.holdout["split"])
+        kept, held = split.split(whole.rows.scanner, record.seed)
+        with suppress(CorefitError):  # other rows of the same count can leave a side with nothing to score
+            if trained.matches((seen := context_of(record, kept)).problem.summary):
+                return seen, context_of(record, held)
+    return None, whole
+
+
+def _has_count_with_holdout(record: ModelRecord, summary: DataSummary) -> bool:
+    return record.holdout is not None and summary.rows == record.problem.summary.rows + record.holdout["rows"]
+
+
+def _why_no_gap(record: ModelRecord, summary: DataSummary, opened: Opened, has_training: bool) -> str | None:
+    trained, spec = record.problem.summary, record.problem.encoding.spec
+    if has_training:
+        if opened.constant == 0 and _same_offsets(spec, opened.reading.spec):
+            return None
+        return "the offset or exposure is not the one that the model was trained with"
+    if _has_count_with_holdout(record, summary):
+        return (
+            f"the model was fitted to {trained.rows:,} of {summary.rows:,} rows, and these differ from those in order, "
+            "values or weights. If they are the same rows, the metrics mix seen and held-out ones"
+        )
+    if summary.rows != trained.rows:
+        return f"it is defined on the training rows, and those were {trained.rows:,}, not {summary.rows:,}"
+    if spec.weights is not None and opened.reading.spec.weights is None:
+        return "the model was trained with weights. If these are its training rows, give the same weights"
+    return "it is defined on the training rows. These are as many, but their values or weights differ"
+
+
+def _same_offsets(trained: ColumnSpec, now: ColumnSpec) -> bool:
+    """An array has no name to compare, and is taken to be the same."""
+    return all(
+        old == new or (old is not None and new is not None and (is_reserved(old) or is_reserved(new)))
+        for old, new in ((trained.offset, now.offset), (trained.exposure, now.exposure))
+    )
+
+
+def measure(record: ModelRecord, scanner: Scanner) -> dict[str, Any]:
+    """`scanner` reads the held-out rows alone. The result is plain JSON data."""
+    context = context_of(record, scanner)
+    found = measured(Predictor(record.problem, record.beta), context)
+    found.scored.remarks.warn(record.problem.encoding)
+    return {"rows": context.count, "metrics": found.metrics, "baseline": found.baseline}

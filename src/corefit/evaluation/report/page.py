@@ -1,0 +1,201 @@
+"""From an examined model to the page's HTML. The template escapes every value but the plots' own markup."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, Literal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from corefit.coresets.survey import FitContext
+from corefit.evaluation.evaluate import Examined
+from corefit.evaluation.report.diagnostics import (
+    by_class,
+    classes_against_training,
+    classes_in_samples,
+    influential_rows,
+    levels_against_training,
+    levels_in_samples,
+    numbers_against_training,
+    profile_of,
+    run_trials,
+)
+from corefit.evaluation.report.plots import gap_against_size, quality_plots, weight_spread
+from corefit.evaluation.result import METRICS, Evaluation, figure, group_table, rounded_up
+from corefit.models.summary import largest_effects
+from corefit.solvers.duality import why_unprovable
+
+EFFECTS = 12
+
+
+@dataclass(frozen=True)
+class Card:
+    """A table under a title. One with no rows is not shown."""
+
+    title: str
+    caption: str
+    table: list[list[str]]
+    labels: int = 1  # how many of its first columns are text
+
+
+def render(examined: Examined) -> str:
+    evaluation, record = examined.evaluation, examined.record
+    environment = Environment(
+        loader=PackageLoader("corefit.evaluation.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    shortcut = _other_rows(examined) if examined.training is None else _training_rows(examined, examined.training)
+    return environment.get_template("page.html").render(
+        evaluation=evaluation,
+        facts=_facts(examined),
+        verdicts=(
+            quality_verdict(evaluation, record.problem.class_weights is not None),
+            shortcut_verdict(evaluation, record.gap),
+        ),
+        quality=_quality(examined),
+        gaps=_gap_facts(examined),
+        shortcut=shortcut,
+        version=version("corefit"),
+    )
+
+
+def _facts(examined: Examined) -> dict[str, str]:
+    problem, sources = examined.record.problem, examined.context.rows.scanner.reading.sources
+    objective = problem.objective
+    return {
+        "Data": sources[0] + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""),
+        "Scored": examined.evaluation.scope,
+        "Objective": f"{objective.loss} loss + {objective.alpha:g} × {objective.penalty.name}",
+        "Trained on": f"{problem.summary.rows:,} rows, {problem.encoding.width:,} features",
+        "Method": examined.record.method,
+    }
+
+
+def _quality(examined: Examined) -> dict[str, Any]:
+    evaluation, problem, totals = examined.evaluation, examined.context.problem, examined.measured.scored.model
+    held, cards = examined.record.holdout, []
+    if problem.objective.loss.task == "multiclass":
+        caption = "Recall is the share of a class that is found; precision, the share of its predictions that is right."
+        cards.append(Card("By class", caption, by_class(problem, totals)))
+    if evaluation.by is not None:
+        caption = "Each group's actual outcome against what the model expects, and its metrics."
+        cards.append(Card(f"By {evaluation.by}", caption, group_table(evaluation.by, evaluation.groups)))
+    columns = {"model": evaluation.metrics, "baseline": evaluation.baseline}
+    if held is not None and not evaluation.on_held_out_rows:
+        columns |= {"model on holdout": held["metrics"], "baseline on holdout": held["baseline"]}
+    effects = largest_effects(examined.record, EFFECTS)
+    return {
+        "columns": list(columns),
+        "metrics": [
+            (*METRICS[name], [figure(own.get(name)) for own in columns.values()]) for name in evaluation.metrics
+        ],
+        "plots": quality_plots(problem, totals, profile_of(examined.context, examined.predictor)),
+        "effects": [
+            (effect, "+" * (effect.effect > 0) + figure(effect.effect), effect.effect / abs(effects[0].effect))
+            for effect in effects
+        ],
+        "output": "target" if problem.encoding.classes is None else "class",
+        "cards": cards,
+    }
+
+
+def _gap_facts(examined: Examined) -> list[tuple[str, str, str]]:
+    evaluation, problem = examined.evaluation, examined.record.problem
+    if examined.training is None:
+        return []
+    proof = why_unprovable(problem.objective) or "ask for one with prove=True (--prove)"
+    return [
+        ("Objective", f"{evaluation.objective:,.8g}", "on all training rows"),
+        ("Gap", "n/a" if evaluation.gap is None else f"{evaluation.gap:.1e}", "estimated"),
+        ("Upper bound", "not proved", proof)
+        if evaluation.gap_bound is None
+        else ("Upper bound", rounded_up(evaluation.gap_bound), "proved"),
+    ]
+
+
+def _training_rows(examined: Examined, context: FitContext) -> dict[str, Any]:
+    trials = run_trials(context, examined.record.method)
+    influence = Card(
+        "Most influential rows",
+        "The rows whose removal would move the coefficients most, by Cook's distance. Look here for errors in the "
+        "data. Rows count from 1.",
+        influential_rows(context, examined.predictor, context.pilot if trials is None else trials.coreset),
+        labels=2,
+    )
+    if trials is None:
+        return {"lead": "The rows are so few that a coreset would keep them all.", "plots": [], "cards": [influence]}
+    caption = f"In a coreset and a uniform sample of at most {trials.sizes[trials.shown]:,} rows each."
+    return {
+        "lead": "The samples below were built for this report from the training rows, for the model's own objective.",
+        "plots": [gap_against_size(trials, examined.evaluation.gap), weight_spread(trials)],
+        "cards": [
+            Card("Coverage of classes", caption, classes_in_samples(context.problem, trials)),
+            Card("Coverage of categories", caption, levels_in_samples(context.problem, trials), labels=2),
+            influence,
+        ],
+    }
+
+
+def _other_rows(examined: Examined) -> dict[str, Any]:
+    trained, now = examined.record.problem, examined.context.problem
+    shift = "The shift is the share of rows that would have to change level to match training."
+    return {
+        "lead": "Coresets are compared with all rows only on the training rows. Here is how these differ from those.",
+        "plots": [],
+        "cards": [
+            Card("Classes", "By weight.", classes_against_training(trained, now)),
+            Card("Categories", shift, levels_against_training(trained, now)),
+            Card("Numbers", "The means that moved most.", numbers_against_training(trained, now)),
+        ],
+    }
+
+
+CLOSE, LOOSE = 1e-3, 1e-2  # gaps
+SLIGHT = 0.01  # a gain on the baseline
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Literal["good", "fair", "poor", "unknown"]
+    answer: str
+    detail: str
+
+
+def quality_verdict(evaluation: Evaluation, class_weighted: bool) -> Verdict:
+    """By the first metric, which is the loss itself where that can be read. Class weights give that up for ranks."""
+    preferred = ("auc", "balanced_accuracy") if class_weighted else ()
+    name = next(name for name in (*preferred, *evaluation.metrics) if name in evaluation.metrics)
+    title, own, flat = METRICS[name][0], evaluation.metrics[name], evaluation.baseline[name]
+    if own is None or not flat or (evaluation.baseline.get("accuracy") or 0) > 1 - 1e-12:
+        return Verdict("unknown", "These rows cannot tell", "Their target does not vary, or a prediction overflows.")
+    rises = name in ("auc", "balanced_accuracy")
+    gain = (own - flat) / (1 - flat) if rises else 1 - own / flat
+    seen = "rows that it was trained on" if evaluation.on_training_rows else "these rows"
+    seen = "the rows held out of its fit" if evaluation.on_held_out_rows else seen
+    detail = f"Its {title} is {figure(own)} on {seen}, against {figure(flat)} for a model with no features."
+    if gain <= 0:
+        return Verdict("poor", "No better than the baseline", detail)
+    answer = f"Its {title} is {figure(own)}" if rises else f"{gain:.1%} lower {title} than the baseline"
+    return Verdict("good" if gain > SLIGHT else "fair", answer, detail)
+
+
+def shortcut_verdict(evaluation: Evaluation, recorded: float | None) -> Verdict:
+    """`recorded` is the gap that the fit itself estimated."""
+    if evaluation.gap_bound is not None:
+        gap, words = evaluation.gap_bound, f"at most {rounded_up(evaluation.gap_bound)}"
+        basis = "This is proved by duality, on all the training rows."
+    elif evaluation.gap is not None:
+        gap, words = evaluation.gap, f"about {evaluation.gap:.1e}"
+        basis = "This is estimated on all the training rows, not proved."
+    elif recorded is not None:
+        gap, words = recorded, f"about {recorded:.1e}"
+        basis = "This was estimated when the model was fitted. It is not proved, and these rows cannot check it."
+    else:
+        return Verdict("unknown", "Not measured", "Run the report on the training rows to measure the gap.")
+    meaning = f"The gap is the share by which the objective exceeds that of a full fit. {basis}"
+    if gap <= CLOSE:
+        return Verdict("good", f"Yes: the gap is {words}", meaning)
+    remedy = f"{meaning} Use a larger coreset, or corefit.fit."
+    return Verdict(
+        "fair" if gap <= LOOSE else "poor", f"{'Roughly' if gap <= LOOSE else 'No'}: the gap is {words}", remedy
+    )

@@ -1,0 +1,1 @@
+"""Reading tables and matrices, inferring what their columns hold, and writing files."""

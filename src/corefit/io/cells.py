@@ -1,0 +1,187 @@
+"""Cells to values: numbers as people write them, booleans, timestamps and category levels, for every format."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corefit.design.arrow import is_number, single, strings, to_arrow, to_numpy
+from corefit.design.batch import Factor
+from corefit.design.levels import missing_in_numbers, missing_in_text, named_factor
+
+_SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
+_CURRENCY = r"[$€£¥₹]"
+_PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+# Signs, symbols and grouping marks that have one reading, as (pattern, replacement) in the order they apply.
+_SIGNS = (
+    (r"[−–]", "-"),
+    (rf"{_SPACE}?{_CURRENCY}{_SPACE}?", ""),
+    (r"^\((.*)\)$", r"-\1"),
+    (r"^(.*\d)-$", r"-\1"),
+    (rf"(\d)(?:{_SPACE}|['’])(\d\d\d)", r"\1\2"),
+    (rf"(\d)(?:{_SPACE}|['’])(\d\d\d)", r"\1\2"),
+)
+
+
+class CellError(Exception):
+    """The cell at `index` cannot be read. Whoever knows the file, column and row reports it."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+    def __reduce__(self) -> tuple[type, tuple[int, str]]:
+        return CellError, (self.index, str(self))
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column as one array in the simplest type that holds it, so that rows of different inputs can be joined."""
+    array = single(column)
+    if pa.types.is_dictionary(array.type):
+        return plain(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(array.type):
+        return plain(pc.run_end_decode(array))
+    if array.type in (pa.large_string(), pa.string_view()):
+        return array.cast(pa.string())
+    if array.type == pa.binary_view():
+        return array.cast(pa.binary())
+    return array.cast(pa.float32()) if array.type == pa.float16() else array
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells match. A null does not."""
+    return to_numpy(pc.match_substring_regex(text, pattern)) == 1
+
+
+def nulled(array: pa.Array, gaps: np.ndarray) -> pa.Array:
+    return pc.if_else(to_arrow(gaps), pa.nulls(len(array), array.type), array) if gaps.any() else array
+
+
+def as_text(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
+    return _trimmed(array.cast(pa.string()), missing_in_text(na))
+
+
+def as_numbers(array: pa.Array, decimal: str | None, na: Sequence[str] | None) -> pa.Array:
+    """Numbers in their own type, and text parsed. With `decimal` None, a comma in a number is refused."""
+    if array.type == pa.string():
+        array = _parse_numbers(_trimmed(array, missing_in_numbers(na)), decimal)
+    elif pa.types.is_null(array.type) or pa.types.is_decimal(array.type):
+        array = array.cast(pa.float64())
+    elif pa.types.is_duration(array.type):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]
+        array = to_arrow(to_numpy(array.view(pa.int64())) / per_second)
+    elif not (is_number(array.type) or pa.types.is_boolean(array.type)):
+        raise CellError(0, f"its type is {array.type}, where numbers are expected. Convert the column.")
+    for marker in na or ():
+        with suppress(ValueError):
+            array = nulled(array, to_numpy(array) == float(marker))
+    return array
+
+
+def as_booleans(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
+    """True and false, or 1 and 0. Numbers go through text, since Arrow would cast every other number to true."""
+    if pa.types.is_boolean(array.type):
+        return array
+    if is_number(array.type):
+        array = as_numbers(array, ".", na)
+    text = pc.replace_substring_regex(_trimmed(array.cast(pa.string()), missing_in_numbers(na)), r"^([01])\.0*$", r"\1")
+    return _cast(text, lambda cells: cells.cast(pa.bool_()), "is neither true nor false, nor 1 or 0. Correct it.")
+
+
+def as_timestamps(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
+    """Dates and timestamps as they are, and ISO 8601 text as the time on the writer's own clock."""
+    if is_moment(array.type):
+        return array
+    text = pc.replace_substring_regex(as_text(array, na), r"(:\d\d(?:\.\d{1,6})?)\d* ?(Z|UTC|[+-][\d:]+)?$", r"\1")
+    problem = "is not a date such as 2024-01-31. Correct it, or declare it missing with na= (--na)."
+    return _cast(text, lambda cells: cells.cast(pa.timestamp("us")), problem)
+
+
+def wall_clock(array: pa.Array) -> pa.Array:
+    """Timestamps without their zone, so that no result depends on the zone of this machine."""
+    return pc.local_timestamp(array) if pa.types.is_timestamp(array.type) and array.type.tz else array
+
+
+def values_of(array: pa.Array) -> np.ndarray:
+    """A cleaned column as NumPy numbers. A date or timestamp counts days since 1970."""
+    if is_moment(array.type):
+        return to_numpy(wall_clock(array).cast(pa.timestamp("ms"), safe=False).view(pa.int64())) / 86_400_000
+    return to_numpy(array if pa.types.is_boolean(array.type) else as_numbers(array, ".", None))
+
+
+def factor_of(array: pa.Array, na: Sequence[str] | None) -> Factor:
+    encoded = pc.dictionary_encode(array.cast(pa.string()) if pa.types.is_null(array.type) else array, "encode")
+    levels = encoded.dictionary
+    values = to_numpy(levels) if pa.types.is_floating(levels.type) else levels.to_pylist()
+    return named_factor(to_numpy(encoded.indices), values, na)
+
+
+def first_failure(attempt: Callable[[int], object], count: int, error: type[Exception]) -> int:
+    """The first row at fault, by bisection, given that `attempt(k)` tries the first k rows and fails on all."""
+    good, bad = 0, count
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        try:
+            attempt(middle)
+            good = middle
+        except error:
+            bad = middle
+    return good
+
+
+_marker_set = lru_cache(maxsize=16)(strings)
+
+
+def _trimmed(text: pa.Array, markers: Sequence[str]) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    return nulled(text, to_numpy(pc.is_in(text, value_set=_marker_set(tuple(markers)))))
+
+
+def _cast(array: pa.Array, cast: Callable[[pa.Array], pa.Array], problem: str) -> pa.Array:
+    try:
+        return cast(array)
+    except pa.ArrowException:
+        index = first_failure(lambda count: cast(array[:count]), len(array), pa.ArrowException)
+        raise CellError(index, f"{array[index].as_py()!r} {problem}") from None
+
+
+def _parse_numbers(written: pa.Array, decimal: str | None) -> pa.Array:
+    if decimal != ",":
+        with suppress(pa.ArrowInvalid):
+            return written.cast(pa.float64())
+    text = written
+    for pattern, replacement in _SIGNS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    if decimal is not None:
+        text = _with_point(text, decimal)
+    text = pc.replace_substring_regex(text, rf"{_SPACE}?%$", "e-2")
+    dirty = ~matches(text, _PLAIN) & to_numpy(text.is_valid())
+    if dirty.any():
+        index = int(np.argmax(dirty))
+        raise CellError(index, _not_a_number(written[index].as_py()))
+    return text.cast(pa.float64())
+
+
+def _with_point(text: pa.Array, decimal: str) -> pa.Array:
+    """Grouping marks go where they part whole thousands, and the decimal mark becomes a point."""
+    group = "," if decimal == "." else "."
+    pattern = rf"^[+-]?[1-9]\d{{0,2}}([{group}]\d\d\d?)*[{group}]\d\d\d([{decimal}]\d*)?$"
+    text = pc.if_else(to_arrow(matches(text, pattern)), pc.replace_substring(text, group, ""), text)
+    # A point that is left beside decimal commas is doubled, so that it is refused.
+    return text if decimal == "." else pc.replace_substring(pc.replace_substring(text, ".", ".."), ",", ".")
+
+
+def _not_a_number(cell: str) -> str:
+    if set(cell) <= set("0123456789.,+-") and set(cell) & set(".,") and any(map(str.isdigit, cell)):
+        return f"{cell!r} is not a number with this file's decimal mark. Correct it, or set decimal= (--decimal)."
+    return (
+        f"{cell!r} is not a number. Correct it, declare it missing with na= (--na), "
+        "or if the column holds categories, name it in categorical= (--categorical)."
+    )

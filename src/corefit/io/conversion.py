@@ -1,0 +1,144 @@
+"""From Arrow rows to a `RawBatch`, in two steps, of which a spool saves repeating the first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from corefit.arrays import Integers
+from corefit.design.arrow import single, to_arrow, to_numpy
+from corefit.design.batch import Factor, RawBatch
+from corefit.design.spec import RESERVED, ColumnSpec, Names, is_reserved
+from corefit.errors import CorefitError
+from corefit.io import cells
+from corefit.io.expressions import compute
+from corefit.io.layout import AS_READ, Layout, lay_out
+from corefit.io.roles import SCALAR_ROLES, role_label, with_exposure
+
+_POSITION = f"{RESERVED}position"
+
+
+class Columns:
+    """Some rows of a source. Each column is parsed, and each expression computed, when it is first asked for."""
+
+    def __init__(
+        self, raw: dict[str, pa.Array], layout: Layout, origin: "Converter", position: range | Integers
+    ) -> None:
+        self.position = position
+        self._raw, self._layout, self._origin = raw, layout, origin
+        self._ready: dict[str, pa.Array] = {}
+
+    def __getitem__(self, key: str) -> pa.Array:
+        if key not in self._ready:
+            formula = self._layout.formulas.get(key)
+            try:
+                if formula is None:
+                    self._ready[key] = self._parsed(key)
+                else:
+                    inputs = {name: self[column] for name, column in formula.inputs.items()}
+                    self._ready[key] = compute(formula.expression, inputs, len(self.position))
+            except cells.CellError as error:
+                what = role_label(key) if formula is None else f"expression {formula.expression!r}"
+                row = f", row {self.position[error.index] + 1:,}" if len(self.position) else ""
+                raise CorefitError(f"{self._origin.name}, {what}{row}: {error}") from None
+        return self._ready[key]
+
+    def where(self, key: str) -> "Columns":
+        """The rows in which the column `key` is true."""
+        if not pa.types.is_boolean(self[key].type):
+            raise CorefitError('where= (--where) must be true or false for each row, as "month < 12" is.')
+        index = np.flatnonzero(to_numpy(self[key]) == 1)
+        if len(index) == len(self.position):
+            return self
+        raw = {name: array.take(to_arrow(index)) for name, array in self._raw.items()}
+        position = self.position.start + index if isinstance(self.position, range) else self.position[index]
+        return Columns(raw, self._layout, self._origin, position)
+
+    def _parsed(self, name: str) -> pa.Array:
+        array, kind, na = self._raw[name], self._layout.reads[name], self._layout.spec.na
+        if kind == "number":
+            return cells.as_numbers(array, self._origin.decimal, na)
+        parse = {"text": cells.as_text, "boolean": cells.as_booleans, "timestamp": cells.as_timestamps}
+        return array if kind == AS_READ or kind not in parse else parse[kind](array, na)
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Turns one source's rows into batches."""
+
+    layout: Layout
+    source: int
+    name: str
+    decimal: str | None = "."
+
+    def prepare(self, raw: dict[str, pa.Array], position: range | Integers) -> pa.Table:
+        """The rows that pass the filter: parsed columns, then computed ones, then positions."""
+        columns = Columns(raw, self.layout, self, position)
+        if self.layout.where is not None:
+            columns = columns.where(self.layout.where)
+        prepared = {key: columns[key] for key in (*self.layout.reads, *self.layout.keys.values())}
+        at = columns.position
+        return pa.table(prepared | {_POSITION: to_arrow(np.arange(at.start, at.stop) if isinstance(at, range) else at)})
+
+    def assemble(self, prepared: pa.Table) -> RawBatch:
+        spec, keys = self.layout.spec, self.layout.keys
+        arrays = dict(zip(prepared.column_names, map(single, prepared.columns), strict=True))
+        position = to_numpy(arrays[_POSITION])
+
+        def vector(name: str | None) -> np.ndarray | None:
+            return None if name is None else self._values(arrays[keys[name]], name).astype(np.float64, copy=False)
+
+        offset, exposure = vector(spec.offset), vector(spec.exposure)
+        return RawBatch(
+            _matrix([self._values(arrays[keys[name]], name) for name in spec.numeric], len(position)),
+            tuple(cells.factor_of(arrays[keys[name]], spec.na) for name in spec.categorical),
+            self._target([arrays[keys[name]] for name in spec.target]),
+            vector(spec.weights),
+            offset if exposure is None else with_exposure(offset, exposure, self.name, position),
+            self.source,
+            _compact(position),
+            prepared.select(range(len(self.layout.reads))),
+        )
+
+    def _target(self, arrays: Sequence[pa.Array]) -> np.ndarray | Factor | None:
+        spec = self.layout.spec
+        if not arrays:
+            return None
+        if spec.target_kind == "text":
+            return cells.factor_of(arrays[0], spec.na)
+        responses = [self._values(array, name) for array, name in zip(arrays, spec.target, strict=True)]
+        return responses[0][:, None] if len(responses) == 1 else np.column_stack(responses)
+
+    def _values(self, array: pa.Array, name: str) -> np.ndarray:
+        try:
+            return cells.values_of(array)
+        except cells.CellError as error:
+            raise CorefitError(f"{self.name}, {role_label(name)}: {error}") from None
+
+
+def rebuilt(rows: pa.Table, spec: ColumnSpec, source: int | Integers, position: range | Integers) -> RawBatch:
+    """The batch of rows that were read before. A role that was an array is left out if the rows lack it."""
+    names = Names(rows.column_names)
+
+    def held(name: str | None) -> bool:
+        return name is not None and not (is_reserved(name) and names.find(name) is None)
+
+    absent = {role: None for role in SCALAR_ROLES if not held(getattr(spec, role))}
+    spec = replace(spec, target=tuple(filter(held, spec.target)), **absent)  # type: ignore[arg-type]
+    converter = Converter(lay_out(spec), 0, "The table")
+    raw = {name: cells.plain(rows[names.require(name, converter.name)]) for name in converter.layout.reads}
+    return replace(converter.assemble(converter.prepare(raw, position)), source=source, position=position)
+
+
+def _matrix(columns: Sequence[np.ndarray], count: int) -> np.ndarray:
+    is_single = bool(columns) and all(column.dtype == np.float32 for column in columns)
+    matrix = np.empty((count, len(columns)), np.float32 if is_single else np.float64, order="F")
+    for index, column in enumerate(columns):
+        matrix[:, index] = column
+    return matrix
+
+
+def _compact(position: Integers) -> range | Integers:
+    is_run = len(position) > 0 and position[-1] - position[0] + 1 == len(position)
+    return range(int(position[0]), int(position[-1]) + 1) if is_run else position

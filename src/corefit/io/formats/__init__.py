@@ -1,0 +1,54 @@
+"""File formats. Each module has `open_file(file, table)`, and is imported when a file of its kind is opened."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from corefit.errors import CorefitError
+
+if TYPE_CHECKING:
+    from corefit.io.paths import File
+    from corefit.io.table import Table
+
+
+class Format(NamedTuple):
+    suffixes: tuple[str, ...]
+    magic: tuple[bytes, ...]  # how its files begin
+
+
+FORMATS = {
+    "parquet": Format((".parquet", ".pq", ".parq"), (b"PAR1",)),
+    "ipc": Format((".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
+    "npy": Format((".npy",), (b"\x93NUMPY",)),
+    "libsvm": Format((".libsvm", ".svm", ".svmlight"), ()),
+    "csv": Format((".csv", ".tsv", ".tab", ".txt", ".data", ".dat"), ()),
+}
+DATA_SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
+_COMPRESSED = (".gz", ".zip", ".bz2", ".xz", ".zst")
+_UNREAD = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".npz", ".pkl", ".h5", ".orc", ".avro", ".tar")
+
+
+def suffix_of(name: str) -> str:
+    """The suffix that tells the format, under any that tells the compression."""
+    path = PurePath(name.lower())
+    return PurePath(path.stem).suffix if path.suffix in _COMPRESSED else path.suffix
+
+
+def open_file(file: File, table: Table) -> tuple[str, Any]:
+    """The file's family (source, matrix or libsvm) and contents. Its first bytes tell its format, or else its name."""
+    suffix = suffix_of(file.name)
+    if suffix in _UNREAD:
+        raise CorefitError(f"{file.name}: corefit does not read {suffix} files. Save the table as CSV or Parquet.")
+    start = b""
+    if file.path is not None and not file.once:
+        try:
+            with file.path.open("rb") as stream:
+                start = stream.read(8)
+        except OSError as error:
+            raise CorefitError(f"{file.name} cannot be opened: {error.strerror}. Check its permissions.") from None
+    by_magic = [name for name, entry in FORMATS.items() if start.startswith(entry.magic)]
+    is_text = DATA_SUFFIXES.get(suffix) == "csv" and start[4:].isascii() and b"\x15" not in start and b"\0" not in start
+    name = by_magic[0] if by_magic and not is_text else DATA_SUFFIXES.get(suffix, "csv")
+    return import_module(f"{__name__}.{name}").open_file(file, table)

@@ -1,0 +1,103 @@
+"""CSV files and pipes. A plain file that has been read through once can be read in stretches by several workers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from corefit.io.formats import libsvm
+from corefit.io.formats.csv.dialect import SAMPLE_LINES, sniff
+from corefit.io.formats.csv.records import Parser
+from corefit.io.formats.text import Text
+from corefit.io.paths import File
+from corefit.io.sources import Facts, Piece, sliced
+from corefit.io.table import Table
+from corefit.parallel import ordered_map
+
+STRETCH_CHARACTERS = 2**24
+
+
+@dataclass(frozen=True)
+class CsvPartition:
+    """Some chunks of a file, which hold whole records."""
+
+    text: Text
+    parser: Parser
+    mark: int
+    chunks: int
+    rows: range
+
+    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
+        records = self.parser.records(self.text.stretch(self.mark, self.chunks), starts=self.mark == 0, ends=False)
+        for table in _parsed(self.parser, records, columns, self.rows.start):
+            yield from sliced(table, rows)
+
+
+@dataclass(frozen=True)
+class CsvSource:
+    facts: Facts
+    text: Text
+    parser: Parser
+    stretches: tuple[CsvPartition, ...] | None = None
+    threads: int = 1
+
+    def head(self) -> Iterator[pa.Table]:
+        return _parsed(self.parser, self.parser.records(self.text.peek()), dict.fromkeys(self.facts.columns, False))
+
+    def pieces(self, rows: int) -> Sequence[tuple[range | None, Piece]]:
+        return [(None, self)] if self.stretches is None else [(stretch.rows, stretch) for stretch in self.stretches]
+
+    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
+        for table in _parsed(self.parser, self.parser.records(self.text.chunks()), columns, threads=self.threads):
+            yield from sliced(table, rows)
+
+    def on_threads(self, threads: int) -> CsvSource:
+        return replace(self, threads=threads)
+
+    @property
+    def is_worth_splitting(self) -> bool:
+        return (self.text.plain_size or 0) > 2 * STRETCH_CHARACTERS
+
+    def indexed(self) -> CsvSource:
+        marks, is_plain = [0], self.text.plain_size is not None
+        stretches: list[CsvPartition] = []
+        first = start = stop = size = read = 0
+        chunks = self.text.marked(marks) if is_plain else self.text.chunks()
+        for read, (text, is_boundary) in enumerate(self.parser.records(chunks), 1):
+            stop, size = stop + self.parser.count(text, stop), size + len(text)
+            if is_plain and is_boundary and size >= STRETCH_CHARACTERS:
+                stretches.append(CsvPartition(self.text, self.parser, marks[first], read - first, range(start, stop)))
+                first, start, size = read, stop, 0
+        if stop > start:
+            stretches.append(CsvPartition(self.text, self.parser, marks[first], read - first, range(start, stop)))
+        return replace(self, facts=replace(self.facts, count=stop), stretches=tuple(stretches))
+
+
+def _parsed(
+    parser: Parser, records: Iterator[tuple[str, bool]], columns: Mapping[str, bool], done: int = 0, threads: int = 1
+) -> Iterator[pa.Table]:
+    texts = (text for text, _ in records if text)
+    for text, even in ordered_map(lambda text: (text, parser.even_table(text, columns)), texts, threads):
+        table = parser.uneven_table(text, columns, done) if even is None else even
+        parser.refuse_stray_quotes(text, table.num_rows)
+        done += table.num_rows
+        yield table
+
+
+def open_file(file: File, table: Table) -> tuple[str, Any]:
+    text = Text(file, table.encoding)
+    lines: list[str] = []
+    for chunk in text.peek():
+        lines += chunk.split("\n")[:-1]
+        if len(lines) >= (table.skip_rows or 0) + 30:
+            break
+    lines = lines[: (table.skip_rows or 0) + SAMPLE_LINES]
+    if table.sep is None and libsvm.is_libsvm(lines):
+        return "libsvm", text
+    dialect = sniff(lines, table, file.name)
+    constants = {key: value for key, value in file.partition.items() if key not in dialect.names}
+    facts = Facts(file.name, dialect.names, None, file.once, dialect.decimal, constants)
+    return "sheet", CsvSource(facts, text, Parser(file.name, dialect))

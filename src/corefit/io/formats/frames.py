@@ -1,0 +1,182 @@
+"""Tables in this process: pandas and Polars frames, Arrow tables and readers, and matrices with named columns.
+
+Each is converted to Arrow through its own methods, so neither pandas nor Polars is imported here.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from corefit.design.arrow import to_arrow
+from corefit.errors import CorefitError
+from corefit.io.partitions import batch_rows, part_spans, spans
+from corefit.io.sources import Facts, Piece, Source, reading_of
+
+# Tables in memory: pandas and Polars frames, Arrow tables, and matrices whose columns are needed by name.
+#
+# Each is converted to Arrow a slice at a time, through its own methods, so neither library is imported here.
+
+
+@dataclass(frozen=True)
+class FrameSource:
+    facts: Facts
+    frame: Any
+    cut: Callable[[Any, int, int], Any]  # (frame, start, stop) → those rows, without a copy
+    convert: Callable[[Any, list[int]], list[Any]]  # (frame, column numbers) → Arrow columns
+
+    def head(self) -> Iterator[pa.Table]:
+        return self.tables(dict.fromkeys(self.facts.columns, False), batch_rows(len(self.facts.columns)))
+
+    def pieces(self, rows: int) -> Sequence[tuple[range, Piece]]:
+        return [
+            (span, replace(self, frame=self.cut(self.frame, span.start, span.stop)))
+            for span in part_spans(len(self.frame), rows)
+        ]
+
+    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
+        chosen = [index for index, name in enumerate(self.facts.columns) if name in columns]
+        for span in spans(len(self.frame), rows):
+            arrays = self.convert(self.cut(self.frame, span.start, span.stop), chosen)
+            yield pa.Table.from_arrays(arrays, [self.facts.columns[index] for index in chosen])
+
+
+def open_frame(data: Any, decimal: str) -> Source:
+    library = {kind.__module__.split(".")[0] for kind in type(data).__mro__}
+    if isinstance(data, np.ndarray):
+        data = {name: data[name] for name in data.dtype.names or ()}
+    if isinstance(data, Mapping):
+        data = _from_mapping(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        names, cut, convert = data.schema.names, _cut, _from_arrow
+    elif "pandas" in library and hasattr(data, "columns"):
+        names, cut, convert = data.columns, _cut_pandas, _from_pandas
+    elif "polars" in library and hasattr(data, "get_columns"):
+        names, cut, convert = data.columns, _cut, _from_polars
+    elif hasattr(data, "__arrow_c_stream__") and not library & {"pandas", "polars"}:
+        return ReaderSource(_reader(data), decimal)
+    else:
+        remedy = "Call its collect() first" if hasattr(data, "collect") else "Give a path, a frame or a 2-D array"
+        raise CorefitError(f"corefit cannot read a {type(data).__name__} as rows and columns. {remedy}.")
+    return FrameSource(Facts("frame", tuple(map(str, names)), len(data), decimal=decimal), data, cut, convert)
+
+
+def matrix_sheet(name: str, matrix: np.ndarray, columns: Sequence[str]) -> Source:
+    return FrameSource(Facts(name, tuple(columns), len(matrix)), matrix, _cut, _from_matrix)
+
+
+def _reader(data: Any) -> pa.RecordBatchReader:
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowException as error:
+        raise CorefitError(f"This {type(data).__name__} gives no table: {error}. Give one with columns.") from None
+
+
+def _from_mapping(columns: Mapping[Any, Any]) -> pa.Table:
+    try:
+        return pa.table({str(name): _inferred(values) for name, values in columns.items()})
+    except (pa.ArrowException, TypeError):
+        raise CorefitError("A dict of columns needs lists or arrays of one length as its values.") from None
+
+
+def _cut(frame: Any, start: int, stop: int) -> Any:
+    return frame[start:stop]
+
+
+def _cut_pandas(frame: Any, start: int, stop: int) -> Any:
+    return frame.iloc[start:stop]
+
+
+def _from_arrow(frame: Any, chosen: list[int]) -> list[Any]:
+    return [frame.column(index) for index in chosen]
+
+
+def _from_polars(frame: Any, chosen: list[int]) -> list[Any]:
+    columns = (frame.to_series(index) for index in chosen)
+    foreign = ("Object", "Int128", "UInt128")  # Arrow has no such types
+    return [_inferred(column.to_list()) if str(column.dtype) in foreign else column.to_arrow() for column in columns]
+
+
+def _from_pandas(frame: Any, chosen: list[int]) -> list[Any]:
+    return [_inferred(frame.iloc[:, index]) for index in chosen]
+
+
+def _from_matrix(matrix: np.ndarray, chosen: list[int]) -> list[Any]:
+    convert = to_arrow if matrix.dtype.kind in "biuf" else _inferred
+    return [convert(matrix[:, index]) for index in chosen]
+
+
+def _inferred(values: Any) -> Any:
+    """Arrow's reading of a column, or its cells as text if they are of mixed or foreign types."""
+    try:
+        array = pa.array(values, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    except (pa.ArrowException, TypeError, OverflowError):
+        pass
+    text = [None if cell in ("None", "nan", "<NA>", "NaT") else cell for cell in map(str, values)]
+    array = pa.array(text, pa.string())
+    return array.dictionary_encode() if hasattr(values, "cat") else array
+
+
+Item = TypeVar("Item")
+
+
+class Replay(Generic[Item]):
+    """An iterator whose start can be looked at before its one full reading."""
+
+    def __init__(self, items: Iterator[Item], name: str) -> None:
+        self._items, self._name = items, name
+        self._seen: deque[Item] = deque()
+        self._is_spent = False
+
+    def peek(self) -> Iterator[Item]:
+        yield from list(self._seen)
+        for item in self._items:
+            self._seen.append(item)
+            yield item
+
+    def drain(self) -> Iterator[Item]:
+        if self._is_spent:
+            raise CorefitError(f"{self._name} can be read only once. Save it to a file for work that reads it again.")
+        self._is_spent = True
+        while self._seen:
+            yield self._seen.popleft()
+        yield from self._items
+
+
+class ReaderSource:
+    def __init__(self, reader: pa.RecordBatchReader, decimal: str) -> None:
+        self.facts = Facts("stream", tuple(reader.schema.names), None, once=True, decimal=decimal)
+        self._batches = Replay(iter(reader), "The record-batch reader")
+
+    def head(self) -> Iterator[pa.Table]:
+        with reading_of("The stream", "Arrow record batches"):
+            yield from regrouped(self._batches.peek(), 4096)
+
+    def pieces(self, rows: int) -> Sequence[tuple[None, Piece]]:
+        return [(None, self)]
+
+    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
+        with reading_of("The stream", "Arrow record batches"):
+            yield from regrouped((batch.select(list(columns)) for batch in self._batches.drain()), rows)
+
+
+def regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    """Tables of `rows` rows, and a last one of fewer, however the rows arrive."""
+    pending: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        while count + batch.num_rows >= rows:
+            yield pa.Table.from_batches([*pending, batch.slice(0, rows - count)])
+            batch, pending, count = batch.slice(rows - count), [], 0
+        if batch.num_rows:
+            pending.append(batch)
+            count += batch.num_rows
+    if count:
+        yield pa.Table.from_batches(pending)

@@ -1,0 +1,109 @@
+"""From a column spec to the work on each table of rows: which columns to read, and which expressions to compute."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from corefit.design.spec import RESERVED, ColumnSpec, Names
+from corefit.errors import CorefitError
+from corefit.io.expressions import columns_in
+
+AS_READ = "as read"
+
+
+@dataclass(frozen=True)
+class Formula:
+    expression: str
+    inputs: dict[str, str]  # a name in the expression → the key of its column
+
+
+class Scope:
+    """Gives each column, derived column and expression a key: an input column's own name, or a reserved one."""
+
+    def __init__(self, columns: Iterable[str], derive: dict[str, str], source: str) -> None:
+        self.formulas: dict[str, Formula] = {}
+        self._source = source
+        self._keys = {name: name for name in columns}
+        self._names = Names(self._keys)
+        for name, expression in derive.items():
+            self._keys[name] = self._computed(expression)
+            self._names = Names(self._keys)
+
+    def name(self, written: str) -> str:
+        """The column or derived column that `written` means."""
+        return self._names.require(written, self._source)
+
+    def spelling(self, written: str) -> str:
+        """A column's own name if `written` is one, or else the expression as it is."""
+        return self._names.find(written) or written
+
+    def key(self, written: str) -> str:
+        if self._names.find(written) is None and not _is_bare_name(written):
+            return self._computed(written)
+        return self._keys[self.name(written)]
+
+    def inputs(self, keys: Iterable[str]) -> list[str]:
+        """The input columns on which these keys depend."""
+        found: list[str] = []
+        for key in keys:
+            found += self.inputs(self.formulas[key].inputs.values()) if key in self.formulas else [key]
+        return list(dict.fromkeys(found))
+
+    def _computed(self, expression: str) -> str:
+        formula = Formula(expression, self._inputs_of(expression))
+        for key, known in self.formulas.items():
+            if known == formula:
+                return key
+        key = f"{RESERVED}value{len(self.formulas)}"
+        self.formulas[key] = formula
+        return key
+
+    def _inputs_of(self, expression: str) -> dict[str, str]:
+        """One spelling for each column. DuckDB ignores the case of ASCII letters, even in a quoted name."""
+        spellings: dict[bytes, str] = {}
+        for name in columns_in(expression):
+            try:
+                column = self.name(name)
+            except CorefitError as error:
+                raise CorefitError(f"{error} In an expression, text goes in single quotes.") from None
+            first = spellings.setdefault(name.encode(errors="replace").lower(), name)
+            if self.name(first) != column:
+                raise CorefitError(
+                    f"The expression {expression!r} cannot tell the column {first!r} from {name!r}. "
+                    "Give one another name with derive= (--derive), and use that."
+                )
+        return {name: self._keys[self.name(name)] for name in spellings.values()}
+
+
+def _is_bare_name(written: str) -> bool:
+    """Whether this is a misspelt column rather than an expression."""
+    words = written.replace(".", "_").split()
+    keywords = {"and", "or", "not", "is", "in", "like", "between", "case", "isnull", "notnull"}
+    return all(word.isidentifier() and word.lower() not in keywords for word in words)
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: ColumnSpec
+    reads: dict[str, str]  # input column → its kind, or AS_READ
+    formulas: dict[str, Formula]  # by key
+    keys: dict[str, str]  # each feature and role of the column spec → its key
+    where: str | None  # the key of the filter
+
+
+def role_names(spec: ColumnSpec) -> list[str]:
+    return [*spec.target, *filter(None, (spec.weights, spec.offset, spec.exposure))]
+
+
+def lay_out(spec: ColumnSpec, where: str | None = None, keep: Sequence[str] = ()) -> Layout:
+    kinds = spec.kinds if spec.form == "table" else dict.fromkeys(spec.numeric, "number") | spec.kinds
+    scope = Scope(kinds, spec.derive, "The table")
+    keys = {name: scope.key(name) for name in (*spec.numeric, *spec.categorical, *role_names(spec))}
+    conditions = [] if where is None else [scope.key(where)]
+    labels = spec.target if spec.target_kind == "text" else ()
+    # Levels and labels are named from the cells as they stand, so a new level need not be of the old ones' kind.
+    typed = [keys[name] for name in (*spec.numeric, *role_names(spec)) if name not in labels]
+    parsed = set(scope.inputs([*typed, *conditions, *(key for key in keys.values() if key in scope.formulas)]))
+    used = parsed | set(keys.values())
+    reads = {name: kind if name in parsed else AS_READ for name, kind in kinds.items() if name in used}
+    reads |= {name: AS_READ for name in keep if name not in reads}
+    return Layout(spec, reads, scope.formulas, keys, conditions[0] if conditions else None)

@@ -1,0 +1,172 @@
+"""Dense, sparse and device matrices, read where they lie."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arrays import Array, is_device_array, namespace, to_device_of, to_host
+from corefit.design.batch import Factor, RawBatch
+from corefit.design.spec import ColumnSpec, check_features, matrix_names
+from corefit.errors import CorefitError
+from corefit.io.partitions import Reading, batch_rows, part_spans, spans
+from corefit.io.roles import Assigned, target_kind, unmasked, with_exposure
+from corefit.io.table import Table
+
+ACCELERATOR_CELLS, ACCELERATOR_ROWS = 2**25, 2**20
+_DLPACK_CPU = 1
+
+
+@dataclass(frozen=True)
+class MatrixPartition:
+    whole: RawBatch
+    span: range
+    rows: int
+
+    def batches(self) -> Iterator[RawBatch]:
+        for run in spans(len(self.span), self.rows):
+            batch = self.whole.slice(self.span.start + run.start, self.span.start + run.stop)
+            yield batch if _is_float(batch.numbers) else replace(batch, numbers=_as_float(batch.numbers))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only this part's rows travel."""
+        return MatrixPartition, (self.whole.slice(self.span.start, self.span.stop), range(len(self.span)), self.rows)
+
+
+def as_matrix(data: Any) -> Array | None:
+    """`data` as a NumPy, CSR or device matrix, or None if it is no array."""
+    if sparse.issparse(data):
+        matrix = data
+    elif is_device_array(data):
+        matrix = data.detach() if hasattr(data, "detach") else data
+        if "sparse" in str(getattr(matrix, "layout", "")):
+            raise CorefitError("A sparse tensor cannot be read. Give a dense one, or a SciPy sparse matrix.")
+        _require_doubles(matrix)
+    elif isinstance(data, np.ndarray) and data.dtype.names is None:
+        matrix = unmasked(data)
+    elif isinstance(data, list | tuple):
+        matrix = _from_lists(data)
+    else:
+        return None
+    check_shape(tuple(matrix.shape))
+    if "complex" in str(matrix.dtype):
+        raise CorefitError("The data holds complex numbers. Give their real and imaginary parts as separate columns.")
+    return _canonical(matrix) if sparse.issparse(matrix) else matrix
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise CorefitError(
+            f"The data must have two dimensions, rows and features, but its shape is {shape}. "
+            "Use reshape(-1, 1) for one feature, or reshape(1, -1) for one row."
+        )
+    check_features(shape[1], "The array")
+
+
+def matrix_spec(width: int, is_sparse: bool, table: Table, spec: ColumnSpec | None, source: str) -> ColumnSpec:
+    """A new column spec for a matrix of `width` columns, or the given one if the matrix fits it."""
+    if spec is None:
+        return ColumnSpec("sparse" if is_sparse else "dense", matrix_names(width), missing=table.missing)
+    if spec.categorical or spec.derive:
+        raise CorefitError(f"The model has categorical or derived columns, which {source} lacks. Give a table.")
+    if width != len(spec.numeric):
+        raise CorefitError(
+            f"{source} has {width:,} columns, but {len(spec.numeric):,} are expected. "
+            "Give the same features, in the same order."
+        )
+    return spec
+
+
+def roles_recorded(spec: ColumnSpec, roles: Assigned, known: ColumnSpec | None) -> ColumnSpec:
+    """A matrix's column spec with its roles."""
+    spec = roles.recorded(spec)
+    if "target" in roles.arrays and not (known and known.target):
+        return replace(spec, target_kind=target_kind(roles.arrays["target"]))
+    return spec
+
+
+def open_matrices(
+    named: Sequence[tuple[str, Array]], table: Table, roles: Assigned, known: ColumnSpec | None, first: int
+) -> Reading:
+    spec = known
+    for name, matrix in named:
+        spec = matrix_spec(matrix.shape[1], sparse.issparse(matrix), table, spec, name)
+    assert spec is not None
+    roles.check_length(sum(matrix.shape[0] for _, matrix in named))
+    spec = roles_recorded(spec, roles, known)
+    parts, start = [], 0
+    for source, (name, matrix) in enumerate(named):
+        count = matrix.shape[0]
+        columns = {role: _cut(values, slice(start, start + count), matrix) for role, values in roles.arrays.items()}
+        offset, position = columns.get("offset"), range(first, first + count)
+        if "exposure" in columns:
+            offset = with_exposure(offset, columns["exposure"], name, position)
+        whole = RawBatch(matrix, (), columns.get("target"), columns.get("weights"), offset, source, position)
+        parts += _parts(whole)
+        start += count
+    is_whole = len(named) == 1 and _is_float(whole.numbers)
+    return Reading(spec, parts, tuple(name for name, _ in named), whole if is_whole else None)
+
+
+def _parts(whole: RawBatch) -> list[MatrixPartition]:
+    """An accelerator gets large batches from one thread, since each operation there has a fixed cost."""
+    matrix, count = whole.numbers, len(whole)
+    if is_device_array(matrix) and is_accelerated(matrix):
+        rows = min(max(ACCELERATOR_CELLS // max(matrix.shape[1], 1), 1), ACCELERATOR_ROWS)
+        return [MatrixPartition(whole, range(count), rows)] if count else []
+    rows = batch_rows(matrix.nnz // max(count, 1) if sparse.issparse(matrix) else matrix.shape[1])
+    return [MatrixPartition(whole, span, rows) for span in part_spans(count, rows)]
+
+
+def is_accelerated(array: Array) -> bool:
+    return bool(array.__dlpack_device__()[0] != _DLPACK_CPU)
+
+
+def _require_doubles(matrix: Array) -> None:
+    xp = namespace(matrix)
+    try:
+        xp.zeros(1, dtype=xp.float64, device=matrix.device)
+    except (TypeError, ValueError):
+        raise CorefitError(
+            f"The device {matrix.device} has no float64, which sums over many rows need. Move the data to the CPU."
+        ) from None
+
+
+def _from_lists(rows: Sequence[Any]) -> np.ndarray:
+    try:
+        return np.asarray(rows)
+    except ValueError:
+        raise CorefitError("The rows of the data differ in length. Give every row the same columns.") from None
+
+
+def _canonical(matrix: Any) -> sparse.csr_array:
+    """CSR with each entry stored once. The user's matrix is left as it is."""
+    rows = sparse.csr_array(matrix)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def _cut(values: Array | Factor, span: slice, matrix: Array) -> Array | Factor:
+    """A role's values for one matrix, on that matrix's device."""
+    if isinstance(values, Factor):
+        return values.take(span)
+    values = values[span, ...]
+    if not is_device_array(matrix):
+        return to_host(values)
+    is_beside = type(values) is type(matrix) and values.device == matrix.device
+    return values if is_beside else to_device_of(to_host(values), matrix)
+
+
+def _is_float(matrix: Array) -> bool:
+    xp = np if sparse.issparse(matrix) else namespace(matrix)
+    return matrix.dtype in (xp.float32, xp.float64)
+
+
+def _as_float(matrix: Array) -> Array:
+    if is_device_array(matrix):
+        return namespace(matrix).astype(matrix, namespace(matrix).float64)
+    return matrix.astype(np.float64)

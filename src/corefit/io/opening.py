@@ -1,0 +1,161 @@
+"""The way in to every input: `open_rows` turns what the user gave into parts that yield batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from corefit.arrays import Array, Integers
+from corefit.design.batch import RawBatch
+from corefit.design.spec import ColumnSpec, is_reserved, matrix_names
+from corefit.errors import CorefitError
+from corefit.io import formats
+from corefit.io.matrices import as_matrix, open_matrices
+from corefit.io.partitions import Access, Partition, Reading, Spread
+from corefit.io.paths import File, find_files, is_path
+from corefit.io.roles import Assigned, Roles, assign
+from corefit.io.table import Table
+from corefit.parallel import cores
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from corefit.io.sources import Source
+
+__all__ = ["Partition", "Reading", "Roles", "batch_from_rows", "is_reserved", "open_rows"]
+
+
+def open_rows(
+    data: Any,
+    roles: Roles,
+    *,
+    spec: ColumnSpec | None = None,
+    keep: Sequence[str] = (),
+    spool: bool = True,
+    threads: int | None = None,
+    spread: Spread | None = None,
+    first: int = 0,
+) -> Reading:
+    """Open a `Table`, or anything that one takes.
+
+    Without a `spec` the first rows decide one. With one, columns are matched to it, and only the roles that are
+    given are read. `keep` names further columns for `RawBatch.rows`. With `spool`, text and streams are parsed now, on
+    `threads` threads, and kept for later passes; without, each is one part that is parsed as it is read. With
+    `spread`, nothing is kept, and all that reads more than the first rows runs through it. `first` is the position
+    of the first row, for a frame or matrix that is one partition of many.
+    """
+    table = data if isinstance(data, Table) else Table(data)
+    access = Access(tuple(keep), spool and spread is None, 1 if spread else threads or cores(), spread, first)
+    if is_path(table.data):
+        return _open_files(find_files(table.data), table, roles, spec, access)
+    matrix = as_matrix(table.data)
+    if matrix is not None:
+        return _open_arrays([("array", matrix)], table, roles, spec, access)
+    from corefit.io.formats.frames import open_frame
+
+    sheet = open_frame(table.data, table.decimal or ".")
+    access.require_shared("A record-batch reader", sheet.facts.once)
+    return _open_sheets([sheet], table, roles, spec, access)
+
+
+def batch_from_rows(rows: pa.Table, spec: ColumnSpec, source: int | Integers, position: range | Integers) -> RawBatch:
+    """The batch whose `RawBatch.rows` are `rows`. No filter is applied."""
+    from corefit.io.conversion import rebuilt
+
+    return rebuilt(rows, spec, source, position)
+
+
+def matrix_columns(
+    matrix: Array, table: Table, roles: Assigned, spec: ColumnSpec | None, keep: Sequence[str]
+) -> Sequence[str] | None:
+    """The names of a matrix's columns if something needs them, or None if it is read as it lies."""
+    if not isinstance(matrix, np.ndarray):
+        _refuse_columns(table, keep, "A sparse or device matrix")
+    elif _needs_names(matrix, table, roles, spec) or keep:
+        return _column_names(matrix.shape[1], table, spec)
+    if roles.written:
+        raise CorefitError(f"A matrix has no column {roles.written[0]!r}. Give an array with a value for each row.")
+    return None
+
+
+def _open_files(files: Sequence[File], table: Table, roles: Roles, spec: ColumnSpec | None, access: Access) -> Reading:
+    for file in files:
+        access.require_shared(file.name, file.once)
+    opened = [formats.open_file(file, table) for file in files]
+    families = {family: file.name for file, (family, _) in zip(files, opened, strict=True)}
+    if len(families) > 1:
+        raise CorefitError(f"{' and '.join(families.values())} are of different kinds. Give files of one kind.")
+    contents = [content for _, content in opened]
+    if "matrix" in families:
+        named = [(file.name, as_matrix(matrix)) for file, matrix in zip(files, contents, strict=True)]
+        return _open_arrays(named, table, roles, spec, access)
+    if "libsvm" in families:
+        from corefit.io.formats.libsvm import open_libsvm
+
+        _refuse_columns(table, access.keep, "A LIBSVM file")
+        return open_libsvm(contents, table, assign(roles, spec, None), spec, access)
+    return _open_sheets(contents, table, roles, spec, access)
+
+
+def _open_sheets(
+    sheets: Sequence[Source], table: Table, roles: Roles, spec: ColumnSpec | None, access: Access
+) -> Reading:
+    from corefit.io.tables import open_sheets
+
+    # A list of text is a list of columns whenever it can be.
+    is_named = isinstance(roles.target, list) and all(
+        isinstance(name, str) and name in sheets[0].facts.columns for name in roles.target
+    )
+    assigned = assign(roles, spec, None if is_named else sheets[0].facts.count, access.first)
+    return open_sheets(sheets, table, assigned, spec, access)
+
+
+def _open_arrays(
+    named: Sequence[tuple[str, Array]], table: Table, roles: Roles, spec: ColumnSpec | None, access: Access
+) -> Reading:
+    assigned = assign(roles, spec, sum(matrix.shape[0] for _, matrix in named), access.first)
+    if matrix_columns(named[0][1], table, assigned, spec, access.keep) is None:
+        return open_matrices(named, table, assigned, spec, access.first)
+    from corefit.io.formats.frames import matrix_sheet
+    from corefit.io.tables import open_sheets
+
+    sheets = [matrix_sheet(name, matrix, _column_names(matrix.shape[1], table, spec)) for name, matrix in named]
+    return open_sheets(sheets, table, assigned, spec, access)
+
+
+def _column_options(table: Table) -> list[str]:
+    options = ("features", "exclude", "categorical", "derive", "where", "na", "names")
+    return [option for option in options if getattr(table, option)]
+
+
+def _refuse_columns(table: Table, keep: Sequence[str], what: str) -> None:
+    for option in (*_column_options(table), *(["keep"] if keep else [])):
+        raise CorefitError(f"{what} has no named columns, so {option}= (--{option}) does not apply. Leave it out.")
+
+
+def _needs_names(matrix: np.ndarray, table: Table, roles: Assigned, spec: ColumnSpec | None) -> bool:
+    is_numbers = matrix.dtype.kind in "biuf"
+    is_table = spec is not None and spec.form == "table"
+    return not is_numbers or is_table or bool(_column_options(table)) or not all(map(is_reserved, roles.written))
+
+
+def _column_names(width: int, table: Table, spec: ColumnSpec | None) -> Sequence[str]:
+    """x0, x1, …, unless the user names the columns or the matrix stands for a table's features."""
+    names = table.names or matrix_names(width)
+    if len(names) != width:
+        raise CorefitError(f"names= (--names) has {len(names):,} names for {width:,} columns. Give one for each.")
+    if table.names or spec is None or spec.form != "table":
+        return names
+    from corefit.io.layout import Scope
+
+    scope = Scope(spec.kinds, spec.derive, "The array")
+    needed = set(scope.inputs(map(scope.key, (*spec.numeric, *spec.categorical))))
+    inputs = [name for name in spec.kinds if name in needed]
+    if len(inputs) != width and not needed <= set(names):
+        raise CorefitError(
+            f"The array has {width:,} columns, but {len(inputs):,} are expected: {', '.join(inputs[:20])}. "
+            "Give these, in this order."
+        )
+    return inputs if len(inputs) == width else names

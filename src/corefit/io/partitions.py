@@ -1,0 +1,60 @@
+"""An opened input: its column spec, and the parts that threads and workers share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from corefit.design.batch import RawBatch
+from corefit.design.spec import ColumnSpec
+from corefit.errors import CorefitError
+
+# A `map` that runs where the rows are read, such as on a cluster's workers. The results come in order.
+Spread: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+
+class Partition(Protocol):
+    """Consecutive rows of one source. It can be pickled, and one thread reads it."""
+
+    def batches(self) -> Iterator[RawBatch]: ...
+
+
+@dataclass(frozen=True)
+class Reading:
+    spec: ColumnSpec
+    parts: Sequence[Partition]
+    sources: tuple[str, ...]  # the inputs' names, which `RawBatch.source` indexes
+    whole: RawBatch | None = None  # all rows without a copy, when the input is one float matrix
+    once: bool = False  # the parts can be read only once
+
+
+@dataclass(frozen=True)
+class Access:
+    """How an input is to be read. `open_rows` describes the fields."""
+
+    keep: tuple[str, ...]
+    spool: bool
+    threads: int
+    spread: Spread | None
+    first: int
+
+    def require_shared(self, name: str, once: bool) -> None:
+        if once and self.spread is not None:
+            raise CorefitError(
+                f"{name} can be read only once, and only by this process. "
+                "Save it to files that the workers can read, or use the threads engine."
+            )
+
+
+def batch_rows(width: int) -> int:
+    """The rows in a batch of about 2²⁰ cells."""
+    return min(max(2**20 // max(width, 1), 1024), 65536)
+
+
+def spans(count: int, step: int) -> list[range]:
+    """Rows 0 to `count` in runs of `step`."""
+    return [range(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def part_spans(count: int, rows: int) -> list[range]:
+    """Rows 0 to `count` in parts of 1 to 16 batches of `rows`, the larger only when that leaves 16 parts."""
+    return spans(count, rows * min(max(count // (16 * rows), 1), 16))

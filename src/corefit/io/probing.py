@@ -1,0 +1,212 @@
+"""What each column holds, judged from its first rows, or from later ones if it starts empty."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corefit.design.arrow import strings, to_numpy
+from corefit.design.levels import missing_in_numbers
+from corefit.design.spec import Names
+from corefit.io import cells
+from corefit.io.partitions import Spread, batch_rows
+from corefit.io.sources import Piece, Source, probe_rows
+
+# Wider than what can be parsed, so that a column of such cells is refused rather than taken for categories.
+NUMBER = (
+    r"^[-+−–(]?[$€£¥₹]? ?[-+−–]?(\d+|\d{1,3}([,. '’\xa0 ]\d\d\d?)*[,. '’\xa0 ]\d\d\d|)([.,]\d+|\d\.|\b)"
+    r"([eE][-+−]?\d+)?[ \xa0 ]?[%$€£¥₹]?[-)]?$"
+)
+_CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?(z|[a-z]{3,4}|[+-]\d\d(:?\d\d)?)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(st|nd|rd|th)?"
+_DATES = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
+    r"\d{1,2}[-/]\d{1,2}[-/](\d\d|\d{4})",
+    r"\d{1,2}\. ?\d{1,2}\. ?\d{4}",
+    r"\d\d\.\d\d\.\d\d",
+    rf"{_DAY}[-. /]*{_MONTH}[-, /]*(\d\d|\d{{4}})",
+    rf"{_MONTH}[- ]{_DAY},?[- ]\d{{4}}",
+)
+_DATE = rf"(?i)^(([a-z]{{3,9}},? )?({'|'.join(_DATES)})([t ,]+{_CLOCK})?|{_CLOCK})$"
+_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?$"
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|rowid|unnamed\d*)($|[\W_]))|[a-z](Id|ID)$|^ID[a-z]")
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp)($|[\W_])|_at$)|[a-z](Date|Timestamp)$")
+# Dates as numbers: a spreadsheet's days, YYYYMMDD, and seconds or milliseconds since 1970.
+_DATE_RANGES = ((2e4, 8e4), (19e6, 22e6), (3e8, 5e9), (3e11, 5e12))
+
+
+@dataclass(frozen=True)
+class Profile:
+    kind: str  # number, text, boolean, timestamp, time, or other for what no model can use
+    is_empty: bool = False
+    is_category: bool = False  # its type says so
+    is_dirty: bool = False  # numbers, among which is some text
+    unfit: str | None = None  # why it is not a feature unless it is named
+
+
+def profile(name: str, chunks: Sequence[pa.ChunkedArray], decimal: str | None, na: Sequence[str] | None) -> Profile:
+    filled = [(chunk, array) for chunk in chunks if len(array := present(chunk, na))]
+    if not filled:
+        is_text = bool(chunks) and pa.types.is_dictionary(chunks[0].type)
+        return Profile("text" if is_text else "number", is_empty=True, is_category=is_text, unfit="empty")
+    first, kind = filled[0][0], filled[0][1].type
+    array = pa.concat_arrays([array for _, array in filled if array.type == kind])
+    is_category = pa.types.is_dictionary(first.type)
+    if kind == pa.string():
+        return Profile("text", is_category=True) if is_category else _text_profile(name, array, decimal)
+    if pa.types.is_boolean(kind):
+        return Profile("boolean")
+    if cells.is_number(kind) or pa.types.is_duration(kind):
+        return Profile("number", is_category=is_category, unfit=None if is_category else _unfit(name, array, "."))
+    if cells.is_moment(kind):
+        return Profile("timestamp", unfit="timestamp")
+    return Profile("time", unfit="timestamp") if pa.types.is_time(kind) else Profile("other", unfit=f"type {kind}")
+
+
+def kind_of(kind: pa.DataType) -> str:
+    if cells.is_number(kind) or pa.types.is_duration(kind):
+        return "number"
+    if cells.is_moment(kind):
+        return "timestamp"
+    return "text" if kind == pa.string() else "boolean" if pa.types.is_boolean(kind) else "other"
+
+
+def present(column: pa.Array | pa.ChunkedArray, na: Sequence[str] | None) -> pa.Array:
+    """The cells that are not missing."""
+    array = cells.plain(column)
+    if array.type == pa.string():
+        array = cells.as_text(array, na)
+    elif pa.types.is_floating(array.type):
+        array = cells.nulled(array, np.isnan(to_numpy(array)))
+    return array.drop_null()
+
+
+def _text_profile(name: str, text: pa.Array, decimal: str | None) -> Profile:
+    if decimal != ",":
+        # Plain numbers need none of the patterns, whose compiling would add up over thousands of columns.
+        with suppress(pa.ArrowInvalid):
+            return Profile("number", unfit=_unfit(name, text.cast(pa.float64()), decimal))
+    counted = pc.value_counts(text)
+    distinct, counts = counted.field("values"), to_numpy(counted.field("counts"))
+    gaps = to_numpy(pc.is_in(distinct, value_set=strings(missing_in_numbers(None))))
+    numbers = cells.matches(distinct, NUMBER) & cells.matches(distinct, r"\d")
+    if counts[numbers].sum() > counts[~gaps].sum() / 2:
+        unfit = _unfit(name, text, decimal) if len(distinct) == len(text) or _DATE_NAME.search(name) else None
+        return Profile("number", is_dirty=not (numbers | gaps).all(), unfit=unfit)
+    if cells.matches(distinct, r"(?i)^(true|false)$").all():
+        return Profile("boolean")
+    if counts[cells.matches(distinct, _DATE)].sum() > len(text) / 2:
+        is_iso = counts[cells.matches(distinct, _ISO)].sum() > len(text) / 2
+        return Profile("timestamp" if is_iso else "text", unfit="timestamp")
+    is_id = len(distinct) == len(text) and len(text) >= (2 if _ID_NAME.search(name) else 20)
+    return Profile("text", unfit="id" if is_id else None)
+
+
+def _unfit(name: str, numbers: pa.Array, decimal: str | None) -> str | None:
+    """Why these numbers are no measurement, if they are not."""
+    try:
+        values = to_numpy(cells.as_numbers(numbers, decimal, None))
+    except cells.CellError:
+        return None
+    if _DATE_NAME.search(name) and any(low <= values.min() and values.max() <= high for low, high in _DATE_RANGES):
+        return "timestamp"
+    return "id" if _is_counter(name, values) else None
+
+
+def _is_counter(name: str, values: np.ndarray) -> bool:
+    """Distinct whole numbers that are named like an id or, given 1,000 rows, are in order or nearly without gaps."""
+    is_named = bool(_ID_NAME.search(name))
+    if len(values) < (2 if is_named else 1000) or not np.all(np.isfinite(values) & (values == np.round(values))):
+        return False
+    ordered = np.sort(values)
+    if (ordered[1:] == ordered[:-1]).any():
+        return False
+    return is_named or float(ordered[-1]) - float(ordered[0]) < 2 * len(values) or bool((ordered == values).all())
+
+
+class Probe:
+    """The first rows of an input, read when a column's profile is first needed."""
+
+    def __init__(
+        self, sheets: Sequence[Source], na: Sequence[str] | None, given: dict[str, pa.Array], spread: Spread
+    ) -> None:
+        self.facts = sheets[0].facts
+        self.columns = [*self.facts.columns, *self.facts.constants]
+        self._sheets, self._na, self._spread = sheets, na, spread
+        self._profiles = {name: Profile(kind_of(array.type)) for name, array in given.items()}
+
+    @cached_property
+    def _head(self) -> list[tuple[Names, pa.Table]]:
+        tables, wanted = [], probe_rows(len(self.columns))
+        for sheet in self._sheets:
+            names = Names(sheet.facts.columns)
+            for table in sheet.head():
+                tables.append((names, table.slice(0, wanted)))
+                wanted -= table.num_rows
+                if wanted <= 0:
+                    return tables
+        return tables
+
+    @property
+    def has_rows(self) -> bool:
+        return any(table.num_rows for _, table in self._head)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the first rows are all the rows."""
+        return sum(table.num_rows for _, table in self._head) < probe_rows(len(self.columns))
+
+    def may_hold_values(self, name: str) -> bool:
+        return not self[name].is_empty or (self.facts.once and not self.is_complete)
+
+    def __getitem__(self, name: str) -> Profile:
+        if name not in self._profiles:
+            self._profiles[name] = self._profile(name)
+        return self._profiles[name]
+
+    def _profile(self, name: str) -> Profile:
+        if name in self.facts.constants:
+            values = strings([sheet.facts.constants.get(name) or "" for sheet in self._sheets])
+            found = profile(name, [values], ".", self._na)
+            return replace(found, unfit=None) if found.unfit == "id" else found
+        chunks = [table[own] for names, table in self._head if (own := names.find(name)) is not None]
+        found = profile(name, chunks, self.facts.decimal, self._na)
+        if found.is_empty and not self.is_complete and (further := self._further(name)):
+            return profile(name, further, self.facts.decimal, self._na)
+        return found
+
+    def _further(self, name: str) -> list[pa.ChunkedArray]:
+        """The first tables in which a column that starts empty has values, until there are enough to judge."""
+        places = [
+            (piece, own)
+            for sheet in self._sheets
+            if not sheet.facts.once and (own := Names(sheet.facts.columns).find(name)) is not None
+            for _, piece in sheet.pieces(batch_rows(1))
+        ]
+        search = partial(_search, na=self._na)
+        waves = (self._spread(search, places[start : start + 64]) for start in range(0, len(places), 64))
+        return _enough((column for wave in waves for found in wave for column in found), self._na)
+
+
+def _search(place: tuple[Piece, str], na: Sequence[str] | None) -> list[pa.ChunkedArray]:
+    piece, name = place
+    return _enough((table[name] for table in piece.tables({name: False}, batch_rows(1))), na)
+
+
+def _enough(columns: Iterator[pa.ChunkedArray], na: Sequence[str] | None) -> list[pa.ChunkedArray]:
+    chunks, count = [], 0
+    for column in columns:
+        if filled := len(present(column, na)):
+            chunks.append(column)
+            count += filled
+            if count >= 1000 or len(chunks) >= 16:
+                break
+    return chunks

@@ -1,0 +1,196 @@
+"""The columns that are not features: target, weights, offset and exposure."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arrays import Array, is_device_array, namespace, to_host
+from corefit.design.batch import MISSING, Factor
+from corefit.design.levels import level_name, named_factor
+from corefit.design.spec import RESERVED, ColumnSpec, check_responses, is_reserved
+from corefit.errors import CorefitError
+
+SCALAR_ROLES = ("weights", "offset", "exposure")
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """Each is a column, an SQL expression, or one value for each input row. A target may have several columns."""
+
+    target: Any = None
+    weights: Any = None
+    offset: Any = None
+    exposure: Any = None
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """Roles as names. One that was given as values has a reserved name, and its values in `arrays`."""
+
+    target: tuple[str, ...]
+    scalars: dict[str, str]  # role → name
+    arrays: dict[str, Array | Factor]  # role → values; n × responses for a target of numbers
+
+    @property
+    def written(self) -> list[str]:
+        """The columns and expressions that the user wrote."""
+        targets = () if "target" in self.arrays else self.target
+        return [*targets, *(name for role, name in self.scalars.items() if role not in self.arrays)]
+
+    def recorded(self, spec: ColumnSpec) -> ColumnSpec:
+        names = self.scalars.get
+        return replace(
+            spec, target=self.target, weights=names("weights"), offset=names("offset"), exposure=names("exposure")
+        )
+
+    def check_length(self, count: int) -> None:
+        for role, values in self.arrays.items():
+            check_length(role, len(values.codes) if isinstance(values, Factor) else values.shape[0], count)
+
+
+def check_length(role: str, length: int, count: int) -> None:
+    if length != count:
+        raise CorefitError(f"{role} has {length:,} values for {count:,} rows. Give one value for each row.")
+
+
+def role_values(roles: Roles, is_remote: Callable[[Any], bool]) -> dict[str, Any]:
+    """The roles that are values and not names: each as an array, unless it lies on a cluster."""
+    values = {}
+    for role, written in vars(roles).items():
+        given = _loaded(written)
+        if is_remote(given):
+            values[role] = given
+        elif _target_names(given, None) is None:
+            values[role] = _array(given, role)
+    return values
+
+
+def assign(roles: Roles, spec: ColumnSpec | None, count: int | None, first: int = 0) -> Assigned:
+    """Tell names from values. `count` is the number of rows, where it is known, and `first` the first's position."""
+    arrays: dict[str, Array | Factor] = {}
+    scalars = {}
+    for role in SCALAR_ROLES:
+        given = _loaded(getattr(roles, role))
+        if isinstance(given, str):
+            scalars[role] = given
+        elif given is not None:
+            scalars[role], arrays[role] = f"{RESERVED}{role}", _numbers(given, role, first)
+    target = _loaded(roles.target)
+    names = _target_names(target, count)
+    if names is None:
+        arrays["target"] = values = _target(target, spec, first)
+        width = 1 if isinstance(values, Factor) else values.shape[1]
+        names = (f"{RESERVED}target",) if width == 1 else tuple(f"{RESERVED}target{k}" for k in range(width))
+    check_responses(len(names))
+    if spec and spec.target and names and len(names) != len(spec.target):
+        raise CorefitError(f"The target has {len(names)} columns, where it had {len(spec.target)}. Give the same.")
+    return Assigned(names, scalars, arrays)
+
+
+def role_label(name: str) -> str:
+    """A column's name in a message: an array is known by its role."""
+    return name.removeprefix(RESERVED) if is_reserved(name) else f"column {name!r}"
+
+
+def target_kind(values: Array | Factor) -> Literal["number", "boolean", "text"]:
+    if isinstance(values, Factor):
+        return "text"
+    return "boolean" if namespace(values).isdtype(values.dtype, "bool") else "number"
+
+
+def with_exposure(offset: Array | None, exposure: Array, source: str, positions: Any) -> Array:
+    """offset + log(exposure). A missing exposure gives a missing offset."""
+    xp = namespace(exposure)
+    if xp.any(exposure <= 0):
+        host = to_host(exposure)
+        row = int(np.argmax(host <= 0))
+        raise CorefitError(
+            f"{source}, row {positions[row] + 1:,}: the exposure is {host[row]:g}, and must be above 0. "
+            "Leave such rows out with where= (--where)."
+        )
+    return xp.log(exposure) if offset is None else offset + xp.log(exposure)
+
+
+def _loaded(given: Any) -> Any:
+    """A role that names a .npy file is that file's values."""
+    if isinstance(given, str | os.PathLike) and str(given).endswith(".npy"):
+        from corefit.io.formats.npy import load
+
+        return load(str(given))
+    return given
+
+
+def _target_names(target: Any, count: int | None) -> tuple[str, ...] | None:
+    """The target's columns, or None for values. A list of text is labels if it repeats one or has one for each row."""
+    if target is None:
+        return ()
+    if isinstance(target, str):
+        return (target,)
+    if not isinstance(target, list | tuple) or not all(isinstance(item, str) for item in target):
+        return None
+    are_labels = len(set(target)) < len(target) or (isinstance(target, list) and len(target) == count)
+    return None if are_labels else tuple(target)
+
+
+def _array(given: Any, role: str) -> Array:
+    if is_device_array(given):
+        values = given.detach() if hasattr(given, "detach") else given
+    else:
+        try:
+            values = given.toarray() if sparse.issparse(given) else unmasked(given)
+        except ValueError:
+            raise CorefitError(f"The rows of {role} differ in length. Give one value for each row.") from None
+    if values.ndim not in (1, 2):
+        raise CorefitError(f"{role} must be a column's name, an expression or one value for each row, not {given!r}.")
+    return values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+
+
+def unmasked(given: Any) -> np.ndarray:
+    """A plain NumPy array, in which a masked entry is missing."""
+    if np.ma.is_masked(given):
+        return np.where(given.mask, np.array(np.nan if given.dtype.kind in "biuf" else None), given.data)
+    return np.asarray(given)
+
+
+def _numbers(given: Any, role: str, first: int) -> Array:
+    values = _array(given, role)
+    if values.ndim != 1:
+        raise CorefitError(f"{role} has {values.shape[1]} columns. Give one value for each row.")
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "biuf":
+        return _parsed(_labels(values, None), role, first)
+    xp = namespace(values)
+    return xp.astype(values, xp.float64, copy=False)
+
+
+def _target(given: Any, spec: ColumnSpec | None, first: int) -> Array | Factor:
+    values = _array(given, "target")
+    wanted = spec.target_kind if spec and spec.target else None
+    if wanted == "text" or (isinstance(values, np.ndarray) and values.dtype.kind not in "biuf"):
+        host = to_host(values)
+        labels = _labels(host.ravel(), spec.na if spec else None)
+        has_text = wanted is None and any(isinstance(v, str | bytes) and level_name(v) != MISSING for v in host.flat)
+        if host.ndim == 1 and (wanted == "text" or has_text):
+            return labels
+        values = _parsed(labels, "target", first).reshape(host.shape)
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _labels(values: np.ndarray, na: Sequence[str] | None) -> Factor:
+    lookup: dict[object, int] = {}
+    codes = np.fromiter((lookup.setdefault(value, len(lookup)) for value in values.tolist()), np.int32, len(values))
+    return named_factor(codes, lookup, na)
+
+
+def _parsed(labels: Factor, role: str, first: int) -> np.ndarray:
+    numbers = np.empty(len(labels.levels))
+    for code, level in enumerate(labels.levels):
+        try:
+            numbers[code] = float({MISSING: "nan", "true": "1", "false": "0"}.get(level, level))
+        except ValueError:
+            row = first + int(np.argmax(labels.codes == code)) + 1
+            raise CorefitError(f"{role}, row {row:,}: {level!r} is not a number. Give numbers.") from None
+    return numbers[labels.codes]

@@ -1,0 +1,118 @@
+"""The check of every batch for missing numbers, infinities and negative weights."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arrays import Array, Integers, namespace, to_host
+from corefit.design.batch import MISSING, Factor, RawBatch
+from corefit.design.spec import RESERVED, ColumnSpec
+from corefit.errors import CorefitError
+from corefit.io.roles import role_label
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """The cells of some columns that hold no finite number, in row order."""
+
+    names: Sequence[str]
+    rows: Integers
+    columns: Integers
+    values: np.ndarray
+    are_features: bool
+
+
+def screen(
+    batch: RawBatch, spec: ColumnSpec, sources: Sequence[str], *, drop: bool = True
+) -> tuple[RawBatch, Counter[str]]:
+    """Apply `spec.missing`, and refuse infinities and negative weights.
+
+    Returns the rows that remain and, for each column, how many rows are left out for a gap in it. With
+    `drop=False` the counts are the same, but every row remains.
+    """
+    _refuse_negative_weights(batch, spec, sources)
+    counts: Counter[str] = Counter()
+    gaps = []
+    for cells in _irregular(batch, spec):
+        _refuse(cells, batch, spec, sources)
+        if len(cells.rows) and not (cells.are_features and spec.missing == "mean"):
+            gaps.append(cells.rows)
+            for column, count in zip(*np.unique(cells.columns, return_counts=True), strict=True):
+                counts[cells.names[column].removeprefix(RESERVED)] = int(count)
+    if not (gaps and drop):
+        return batch, counts
+    complete = np.ones(len(batch), bool)
+    complete[np.concatenate(gaps)] = False
+    return batch.keep(np.flatnonzero(complete)), counts
+
+
+def _irregular(batch: RawBatch, spec: ColumnSpec) -> Iterator[_Cells]:
+    if not _surely_finite(batch.numbers):
+        yield _Cells(spec.numeric, *_locate(batch.numbers), are_features=True)
+    offset = " + ".join(filter(None, (spec.offset, spec.exposure)))
+    for role, names, values in (
+        ("target", spec.target, batch.target),
+        ("weights", [spec.weights or ""], batch.weights),
+        ("offset", [offset], batch.offset),
+    ):
+        if isinstance(values, Factor):
+            if MISSING not in values.levels:
+                continue
+            values = np.where(values.codes == values.levels.index(MISSING), np.nan, 0.0)
+        if values is not None and not _surely_finite(values):
+            values = values[:, None] if values.ndim == 1 else values
+            labels = names if names and all(names) else [RESERVED + role] * values.shape[1]
+            yield _Cells(labels, *_locate(values), are_features=False)
+
+
+def _surely_finite(values: Array) -> bool:
+    """One sum, which any NaN or infinity spoils. So does overflow, and then a closer look finds nothing."""
+    values = values.data if sparse.issparse(values) else values
+    xp = namespace(values)
+    if not xp.isdtype(values.dtype, "real floating"):
+        return True
+    with np.errstate(all="ignore"):
+        if xp is np and values.flags.forc:
+            flat = values.ravel(order="K")
+            return bool(np.isfinite(np.dot(flat, flat)))
+        return bool(xp.isfinite(xp.sum(values)))
+
+
+def _locate(matrix: Array) -> tuple[Integers, Integers, np.ndarray]:
+    if sparse.issparse(matrix):
+        stored = np.flatnonzero(~np.isfinite(matrix.data))
+        return np.searchsorted(matrix.indptr, stored, side="right") - 1, matrix.indices[stored], matrix.data[stored]
+    xp = namespace(matrix)
+    suspects = xp.nonzero(~xp.all(xp.isfinite(matrix), axis=1))[0]
+    host = matrix[suspects] if xp is np else to_host(xp.take(matrix, suspects, axis=0))
+    rows, columns = np.nonzero(~np.isfinite(host))
+    return to_host(suspects)[rows], columns, host[rows, columns]
+
+
+def _refuse(cells: _Cells, batch: RawBatch, spec: ColumnSpec, sources: Sequence[str]) -> None:
+    infinite = np.flatnonzero(np.isinf(cells.values))
+    if len(infinite):
+        first = infinite[0]
+        place = _place(batch, sources, cells.rows[first], cells.names[cells.columns[first]])
+        raise CorefitError(
+            f"{place}: {cells.values[first]} is not a finite number. Correct it, or leave the row out; "
+            f"in a table, na='{cells.values[first]}' (--na) reads it as missing."
+        )
+    if spec.missing == "error" and len(cells.rows):
+        place = _place(batch, sources, cells.rows[0], cells.names[cells.columns[0]])
+        raise CorefitError(f"{place}: the value is missing. Fill it in, or use missing='drop' (--missing drop).")
+
+
+def _refuse_negative_weights(batch: RawBatch, spec: ColumnSpec, sources: Sequence[str]) -> None:
+    if batch.weights is not None and namespace(batch.weights).any(batch.weights < 0):
+        weights = to_host(batch.weights)
+        row = int(np.argmax(weights < 0))
+        place = _place(batch, sources, row, spec.weights or f"{RESERVED}weights")
+        raise CorefitError(f"{place}: the weight {weights[row]:g} is negative. Weights must be 0 or more.")
+
+
+def _place(batch: RawBatch, sources: Sequence[str], row: int, column: str) -> str:
+    return f"{sources[batch.sources[row]]}, {role_label(column)}, row {batch.position[row] + 1:,}"

@@ -1,0 +1,80 @@
+"""What a format provides: a source of named columns, cut into pieces that yield Arrow tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+import pyarrow as pa
+
+from corefit.io.partitions import batch_rows, spans
+from corefit.io.paths import unreadable
+
+
+class Piece(Protocol):
+    """Consecutive rows of a source. It can be pickled."""
+
+    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
+        """These columns, in tables of at most `rows` rows. True marks one that a text format may parse as numbers."""
+
+
+class Source(Protocol):
+    """One file, frame or stream."""
+
+    @property
+    def facts(self) -> "Facts": ...
+
+    def head(self) -> Iterator[pa.Table]:
+        """All columns from the first row on. A source that is read once keeps these rows for its pieces."""
+
+    def pieces(self, rows: int) -> Sequence[tuple[range | None, Piece]]:
+        """Each piece and its rows, for batches of `rows`. A source of unknown length has one piece, and None."""
+
+
+@runtime_checkable
+class Indexable(Protocol):
+    """A file that must be read through to learn its length, and where its pieces begin."""
+
+    @property
+    def is_worth_splitting(self) -> bool: ...
+
+    def indexed(self) -> Source:
+        """The same source, with a known number of rows."""
+
+
+@runtime_checkable
+class Threadable(Protocol):
+    """A piece that is read in order, but whose parsing threads can share."""
+
+    def on_threads(self, threads: int) -> Piece: ...
+
+
+@dataclass(frozen=True)
+class Facts:
+    name: str
+    columns: tuple[str, ...]
+    count: int | None  # the number of rows, if it is known without reading them
+    once: bool = False
+    decimal: str | None = "."  # the decimal mark in its text; None if a comma could mean either
+    constants: dict[str, str | None] = field(default_factory=dict)  # columns named by folders, as in year=2024/
+
+
+def probe_rows(width: int) -> int:
+    """How many rows decide the column spec."""
+    return min(4 * batch_rows(width), 65536)
+
+
+def sliced(table: pa.Table, rows: int) -> Iterator[pa.Table]:
+    """The table in the fewest even slices of at most `rows` rows."""
+    slices = -(-table.num_rows // rows)
+    for span in spans(table.num_rows, -(-table.num_rows // slices) if slices else 1):
+        yield table.slice(span.start, len(span))
+
+
+@contextmanager
+def reading_of(name: str, kind: str) -> Iterator[None]:
+    """Report a failure of Arrow or of the file system as a fault of the input."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise unreadable(name, kind, error) from None

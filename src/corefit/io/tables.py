@@ -1,0 +1,248 @@
+"""Opening inputs with named columns: one column spec for all their sources, and the partitions that read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import methodcaller
+
+import numpy as np
+import pyarrow as pa
+
+from corefit.arrays import to_host
+from corefit.design.arrow import strings, to_arrow
+from corefit.design.batch import MISSING, Factor, RawBatch
+from corefit.design.spec import RESERVED, WEIGHT, ColumnSpec, Names, check_features, is_reserved, refuse_duplicates
+from corefit.errors import CorefitError, warn
+from corefit.io import cells
+from corefit.io.choosing import known_spec, new_spec
+from corefit.io.conversion import Converter
+from corefit.io.layout import Layout, Scope, lay_out
+from corefit.io.partitions import Access, Partition, Reading, Spread, batch_rows
+from corefit.io.probing import Probe, present
+from corefit.io.roles import Assigned
+from corefit.io.sources import Facts, Indexable, Piece, Source, Threadable
+from corefit.io.spool import Spool, SpooledPartition
+from corefit.io.table import Table
+from corefit.parallel import ordered_map
+
+
+def sheet_spec(
+    sheets: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, spread: Spread | None
+) -> ColumnSpec:
+    """A new column spec from the first rows, or the known one with the roles that are asked for now."""
+    return _spec(sheets, table, roles, _role_columns(roles), known, spread)
+
+
+def _spec(
+    sheets: Sequence[Source],
+    table: Table,
+    roles: Assigned,
+    given: dict[str, pa.Array],
+    known: ColumnSpec | None,
+    spread: Spread | None,
+) -> ColumnSpec:
+    for sheet in sheets:
+        check_features(len(sheet.facts.columns) - len(roles.written), sheet.facts.name)
+        refuse_duplicates(sheet.facts.columns, sheet.facts.name)
+        if WEIGHT in sheet.facts.columns and (known is None or roles.target):
+            _require_weights(sheet.facts, roles, dict(table.derive or {}) if known is None else known.derive)
+    filled = [sheet for sheet in sheets if sheet.facts.columns] or sheets
+    probe = Probe(filled, table.na if table.na is not None or known is None else known.na, given, spread or map)
+    if known is not None:
+        return known_spec(probe, table, roles, given, known)
+    if not probe.has_rows:
+        names = ", ".join(sheet.facts.name for sheet in sheets[:3])
+        raise CorefitError(f"There are no rows in {names}. Check that it is the right input.")
+    spec = new_spec(probe, table, roles, given)
+    _warn_of_extra_columns(filled, table)
+    return spec
+
+
+def _require_weights(facts: Facts, roles: Assigned, derive: dict[str, str]) -> None:
+    """A coreset's rows are a biased sample without their weights. An array of weights is taken to hold them."""
+    if "weights" in roles.arrays:
+        return
+    scope, weights = Scope([*facts.columns, *facts.constants], derive, facts.name), roles.scalars.get("weights")
+    if weights is None or WEIGHT not in scope.inputs([scope.key(weights)]):
+        raise CorefitError(
+            f"{facts.name} holds a coreset's rows, which mislead without their weights. "
+            f"Give weights={WEIGHT!r} (--weights), or use the original rows."
+        )
+
+
+def open_sheets(
+    sheets: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, access: Access
+) -> Reading:
+    sources, given = tuple(sheet.facts.name for sheet in sheets), _role_columns(roles)
+    spec = _spec(sheets, table, roles, given, known, access.spread)
+    layout = lay_out(spec, table.where, access.keep)
+    if access.spread is not None:
+        sheets = _indexed(sheets, access.spread, must_count=bool(given))
+    watched = () if known else tuple(name for name, reason in spec.left_out.items() if reason == "empty")
+    # Values for each row can only be checked against a known number of rows, so they call for a spool.
+    store = Spool() if access.spool or given else None
+    parts: list[Partition] = []
+    count = 0
+    for source, sheet in enumerate(sheets):
+        if sheet.facts.columns:
+            rest = {name: values[count:] for name, values in given.items()}
+            added, rows = _parts(sheet, source, layout, rest, watched, store, access)
+            parts += added
+            count += rows
+    roles.check_length(count)
+    if len(parts) < access.threads:  # as with one huge row group, which cannot be entered in the middle
+        parts = [part.on_threads(access.threads) if isinstance(part, TablePartition) else part for part in parts]
+    return Reading(spec, parts, sources, once=store is None and any(sheet.facts.once for sheet in sheets))
+
+
+def _indexed(sheets: Sequence[Source], spread: Spread, must_count: bool) -> list[Source]:
+    """The sources, of which the workers have read through those that must be counted or are worth splitting."""
+    chosen = {
+        place: sheet
+        for place, sheet in enumerate(sheets)
+        if isinstance(sheet, Indexable) and sheet.facts.columns and (must_count or sheet.is_worth_splitting)
+    }
+    found = dict(zip(chosen, spread(methodcaller("indexed"), list(chosen.values())), strict=True))
+    return [found.get(place, sheet) for place, sheet in enumerate(sheets)]
+
+
+def _parts(
+    sheet: Source,
+    source: int,
+    layout: Layout,
+    given: dict[str, pa.Array],
+    watched: tuple[str, ...],
+    store: Spool | None,
+    access: Access,
+) -> tuple[list[Partition], int]:
+    """A source's parts, and its number of rows as far as that is known."""
+    facts = sheet.facts
+    own, constants = _matched(facts, layout, given)
+    converter = Converter(layout, source, facts.name, facts.decimal)
+    watched = watched if facts.once else ()
+    # Some column must be read, if only to count the rows.
+    columns = dict.fromkeys(watched if own else (*watched, facts.columns[0]), False)
+    for name, column in own.items():
+        columns[column] = columns.get(column, True) and layout.reads[name] == "number"
+    parts: list[Partition] = []
+    count = facts.count or 0
+    for span, piece in sheet.pieces(batch_rows(len(layout.reads))):
+        values = given if span is None else {name: array[span.start : span.stop] for name, array in given.items()}
+        part = TablePartition(
+            piece, access.first + (span.start if span else 0), converter, columns, own, constants, values, watched
+        )
+        if span is not None or store is None:
+            parts.append(part)
+            continue
+        for rows, prepared in part.on_threads(access.threads).prepared():
+            count += rows
+            if prepared.num_rows:
+                parts.append(SpooledPartition(store.add(prepared), converter.assemble))
+    return parts, count
+
+
+def _matched(facts: Facts, layout: Layout, given: dict[str, pa.Array]) -> tuple[dict[str, str], dict[str, str | None]]:
+    """The source's own name for each column that is read, and the value of each that a folder's name gives."""
+    names, spec = Names([*facts.columns, *facts.constants]), layout.spec
+    wanted = [name for name in layout.reads if name not in given]
+    found = {}
+    if spec.form != "table" and not all(map(names.find, spec.numeric)):
+        found = _by_position(facts, spec, {names.find(name) for name in wanted if name in spec.kinds}, layout)
+    for name in wanted:
+        if is_reserved(name) and names.find(name) is None:
+            role = name.removeprefix(RESERVED).rstrip("0123456789")
+            raise CorefitError(f"The {role} came from an array, which {facts.name} lacks. Give the {role} again.")
+        found[name] = found.get(name) or names.require(name, facts.name)
+    own = {name: column for name, column in found.items() if column not in facts.constants}
+    return own, {name: facts.constants[column] for name, column in found.items() if column in facts.constants}
+
+
+def _by_position(facts: Facts, spec: ColumnSpec, taken: set[str | None], layout: Layout) -> dict[str, str]:
+    """A matrix's features have no names of their own, so a table gives them in order."""
+    free = [name for name in facts.columns if name not in taken and not is_reserved(name)]
+    if len(free) != len(spec.numeric):
+        free = [name for name in free if name not in layout.reads]
+    if len(free) != len(spec.numeric):
+        raise CorefitError(
+            f"{facts.name} has {len(free):,} columns for features, but {len(spec.numeric):,} are expected. "
+            "Give the same features, in the same order."
+        )
+    return dict(zip(spec.numeric, free, strict=True))
+
+
+def _warn_of_extra_columns(sheets: Sequence[Source], table: Table) -> None:
+    first = Names(sheets[0].facts.columns)
+    for sheet in sheets[1:] if table.features is None else ():
+        if extra := [repr(name) for name in sheet.facts.columns if first.find(name) is None]:
+            warn(f"{sheet.facts.name}: left out {', '.join(extra)}, which {sheets[0].facts.name} does not have.")
+            return
+
+
+def _role_columns(roles: Assigned) -> dict[str, pa.Array]:
+    columns = {}
+    for role, values in roles.arrays.items():
+        if isinstance(values, Factor):
+            known = np.array([level != MISSING for level in values.levels], bool)
+            columns[roles.target[0]] = strings(values.levels).take(to_arrow(values.codes, known[values.codes]))
+        elif role == "target":
+            columns |= {name: to_arrow(to_host(values)[:, k]) for k, name in enumerate(roles.target)}
+        else:
+            columns[roles.scalars[role]] = to_arrow(to_host(values))
+    return columns
+
+
+@dataclass(frozen=True)
+class TablePartition:
+    piece: Piece
+    start: int
+    converter: Converter
+    columns: dict[str, bool]  # what to ask of the piece
+    own: dict[str, str]  # a column of the layout → its name in this source
+    constants: dict[str, str | None]
+    given: dict[str, pa.Array]  # roles given as values, from this part's first row on
+    watched: tuple[str, ...]  # columns that were left out for being empty, in a source that could not be searched
+    threads: int = 1
+
+    def on_threads(self, threads: int) -> TablePartition:
+        """The same rows in the same batches, with the reading shared among threads."""
+        if not isinstance(self.piece, Threadable):
+            return self
+        return replace(self, piece=self.piece.on_threads(threads), threads=threads)
+
+    def batches(self) -> Iterator[RawBatch]:
+        return (self.converter.assemble(table) for _, table in self.prepared() if table.num_rows)
+
+    def prepared(self) -> Iterator[tuple[int, pa.Table]]:
+        """Each prepared table, after the number of rows that were read for it."""
+        return ordered_map(self._prepare, self._numbered(), self.threads)
+
+    def _numbered(self) -> Iterator[tuple[int, pa.Table]]:
+        done = 0
+        for table in self.piece.tables(self.columns, batch_rows(len(self.converter.layout.reads))):
+            yield done, table
+            done += table.num_rows
+
+    def _prepare(self, numbered: tuple[int, pa.Table]) -> tuple[int, pa.Table]:
+        done, table = numbered
+        count = table.num_rows
+        self._watch(table)
+        if any(len(values) < done + count for values in self.given.values()):
+            return count, pa.table({})  # a role is too short: the rest is only counted, for the message that says so
+        raw = {name: cells.plain(table[own]) for name, own in self.own.items()}
+        raw |= {name: _repeated(value, count) for name, value in self.constants.items()}
+        raw |= {name: values.slice(done, count) for name, values in self.given.items()}
+        return count, self.converter.prepare(raw, range(self.start + done, self.start + done + count))
+
+    def _watch(self, table: pa.Table) -> None:
+        for name in self.watched:
+            if len(values := present(table[name], self.converter.layout.spec.na)):
+                raise CorefitError(
+                    f"{self.converter.name}: the column {name!r} was left out because its first rows are empty, but "
+                    f"later it holds {values[0].as_py()!r}. Name it in features= (--features), categorical= "
+                    "(--categorical) or exclude= (--exclude)."
+                )
+
+
+def _repeated(value: str | None, count: int) -> pa.Array:
+    return pa.nulls(count, pa.string()) if value is None else pa.repeat(strings([value])[0], count)

@@ -1,1 +1,0 @@
-"""Small linear algebra on the host: Hessians and the systems they pose."""

@@ -1,1 +1,0 @@
-"""The ways to build a coreset: one file for each, and one registry."""

@@ -1,0 +1,1 @@
+"""Fitted models: their predictions, standard errors, summaries and files."""

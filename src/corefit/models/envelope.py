@@ -1,0 +1,192 @@
+"""What every saved file has: a kind, a version and a checksum, and one clear error when any of them is wrong."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from corefit.errors import CorefitError
+from corefit.io.paths import checked_path, find_files, is_path, written_whole
+
+Kind: TypeAlias = Literal["coreset", "model", "stream"]
+
+CHECKSUM_KEY = "corefit.checksum"
+STREAM_ENTRY = "corefit-stream.json"
+_MODEL = re.compile(rb'\s*\{.*"format"\s*:\s*"corefit model"', re.DOTALL)
+_WEIGHT = re.compile(rb'[,;\t]"?_corefit_weight"?[,;\t]')
+_ZIP_NAME = 30  # where a zip file names its first entry
+
+REMEDIES = {
+    "coreset": (
+        "Fit it with corefit.load(path).fit() or its own fit() (corefit fit FILE), or shrink it with merge. "
+        "To choose alpha or hold rows out, give the original rows: a coreset cannot validate a model."
+    ),
+    "model": "Give the rows to fit, or use the model with predict or evaluate.",
+    "stream": "Open it with corefit.Stream.load(path), and take its coreset().",
+}
+
+
+def saved_kind(path: Any) -> Kind | None:
+    """None for plain data, and for whatever is not the path of a readable file. A pipe is never read."""
+    if not isinstance(path, str | os.PathLike):
+        return None
+    try:
+        file = Path(path).expanduser()
+        if not file.is_file():
+            return None
+        with file.open("rb") as stream:
+            start = stream.read(1024)
+            if start.startswith(b"PAR1"):
+                stream.seek(-8, os.SEEK_END)
+                length = int.from_bytes(stream.read(4), "little")
+                if stream.read(4) != b"PAR1":
+                    return None
+                stream.seek(-8 - length, os.SEEK_END)
+                return "coreset" if CHECKSUM_KEY.encode() in stream.read(length) else None
+    except (OSError, ValueError, RuntimeError):
+        return None
+    if start.startswith(b"PK") and start[_ZIP_NAME:].startswith(STREAM_ENTRY.encode()):
+        return "stream"
+    return "model" if _MODEL.match(start.removeprefix(b"\xef\xbb\xbf")) else None
+
+
+def refuse_saved(data: Any) -> None:
+    """Refuse paths among which is a saved coreset, model or stream. Data that is no path passes."""
+    for file in find_files(data) if is_path(data) else ():
+        if kind := saved_kind(file.path):
+            raise CorefitError(f"{file.name} is a saved {kind}, not a table. {REMEDIES[kind]}")
+
+
+def is_export(path: str | os.PathLike[str]) -> bool:
+    """Whether the file is a coreset's CSV export: text whose first line names the column of weights."""
+    file = Path(path).expanduser()
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                line = stream.readline(2**24)
+            return b"\0" not in line and _WEIGHT.search(line) is not None
+    return False
+
+
+Document: TypeAlias = dict[str, Any]
+FilePath: TypeAlias = str | os.PathLike[str]
+
+VERSION = 1
+UNSEALED = "sha256:" + "0" * 64
+
+
+def heading(kind: Kind) -> Document:
+    return {"format": f"corefit {kind}", "version": VERSION}
+
+
+def check_heading(document: Document, kind: Kind, path: FilePath) -> None:
+    """This comes before the checksum, which a later version may compute differently."""
+    if document["format"] != heading(kind)["format"]:
+        raise ValueError("its heading is wrong")
+    if document["version"] > VERSION:
+        raise CorefitError(
+            f"{path} is in version {document['version']} of the {kind} format, and this corefit reads up to version "
+            f"{VERSION}. Upgrade corefit."
+        )
+
+
+def digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def sealed(content: bytes) -> bytes:
+    """`content` with its own digest in place of the last `UNSEALED`."""
+    return digest(content).encode().join(content.rsplit(UNSEALED.encode(), 1))
+
+
+def check_seal(content: bytes, seal: bytes) -> None:
+    check_digest(UNSEALED.encode().join(content.rsplit(seal, 1)), seal.decode())
+
+
+def check_digest(content: bytes, expected: str) -> None:
+    if digest(content) != expected:
+        raise ValueError("its checksum does not match")
+
+
+def write_bytes(content: bytes, path: FilePath) -> None:
+    with written_whole(path) as draft:
+        draft.write_bytes(content)
+
+
+def kind_of(path: FilePath) -> Kind:
+    """The kind of a saved file. Anything else is refused, with what it seems to be."""
+    file = checked_path(path)
+    if kind := saved_kind(file):
+        return kind
+    if not os.path.isfile(file):  # noqa: PTH113  # pathlib's fails on a name that is too long
+        raise CorefitError(f"There is no file {os.fspath(path)!r} (looking from {Path.cwd()}). Check the path.")
+    if not os.access(file, os.R_OK):
+        raise CorefitError(f"{path} cannot be opened. Check its permissions.")
+    if is_export(file):
+        raise CorefitError(
+            f"{path} is a CSV export of a coreset, which lacks the objective and the totals. "
+            "Save the coreset as .parquet to load or merge it."
+        )
+    raise CorefitError(
+        f"{path} is not a coreset, model or stream that corefit saved, or it is damaged: cut short, or written again "
+        "by another tool. Give the file that was saved; plain data goes to build or fit."
+    )
+
+
+@contextmanager
+def opened(path: FilePath, kind: Kind) -> Iterator[bytes]:
+    """Gives the file's bytes. Any failure to make sense of them is reported as damage."""
+    if (found := kind_of(path)) != kind:
+        reader = "corefit.Stream.load" if found == "stream" else "corefit.load"
+        raise CorefitError(f"{path} is a saved {found}, where a {kind} is needed. Open it with {reader}.")
+    try:
+        yield checked_path(path).read_bytes()
+    except (CorefitError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise CorefitError(
+            f"{path} is damaged: it was cut short or altered after this {kind} was saved. "
+            "Restore it from a copy, or make it again."
+        ) from error
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON, in which only what holds further objects is spread over lines."""
+    return _laid_out(_plain(value), "")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _laid_out(value: Any, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, dict) and (not indent or any(isinstance(item, dict | list) for item in value.values())):
+        lines = [f"{inner}{_laid_out(key, inner)}: {_laid_out(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _laid_out(item, inner) for item in value) + f"\n{indent}]"
+    # A lone surrogate, as in a file name that is not UTF-8, becomes its JSON escape.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def numbers_to_json(values: np.ndarray) -> Any:
+    """Nested lists that `np.array(…, float)` reads back, with an infinity as text."""
+    cells = values.astype(object)
+    cells[np.isposinf(values)], cells[np.isneginf(values)] = "Infinity", "-Infinity"
+    return cells.tolist()

@@ -1,0 +1,189 @@
+"""A fitted linear model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from corefit.arrays import Floats
+from corefit.engines.dask import is_collection
+from corefit.io.roles import Roles
+from corefit.models.prediction import Output, predict, predict_lazily
+from corefit.models.predictor import Predictor, description
+from corefit.models.storage import ModelRecord
+from corefit.printable import printable
+
+if TYPE_CHECKING:
+    from corefit.models.summary import Summary
+
+
+class Model:
+    """Made by `corefit.fit`, `Coreset.fit` or `corefit.load`."""
+
+    def __init__(self, record: ModelRecord) -> None:
+        self._record = record
+
+    @property
+    def coef(self) -> Floats:
+        """One for each of `features`, in the user's units; a row for each class or response if there are several."""
+        theta = self._record.beta[:-1]
+        return theta[:, 0].copy() if theta.shape[1] == 1 else theta.T.copy()
+
+    @property
+    def intercept(self) -> Any:
+        """A number, or one for each class or response."""
+        intercepts = self._record.beta[-1]
+        return float(intercepts[0]) if len(intercepts) == 1 else intercepts.copy()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The numeric columns, then `column=level` for each level of a category."""
+        return self._record.problem.encoding.names
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """Sorted, in the order of `predict_proba`'s columns. None for regression."""
+        return self._record.problem.encoding.class_values
+
+    @property
+    def positive(self) -> Any:
+        """Of two classes, the one that `coef` and `decision_function` point to. None for other models."""
+        if self.classes is None or self._record.problem.encoding.positive is None:
+            return None
+        return self.classes[self._predictor.positive_index].item()
+
+    @property
+    def description(self) -> str:
+        """What it predicts, such as "P(y = yes), 11.7% of rows"."""
+        return description(self._record.problem)
+
+    @property
+    def loss(self) -> str:
+        return self._record.problem.objective.loss.name
+
+    @property
+    def penalty(self) -> str:
+        return self._record.problem.objective.penalty.name
+
+    @property
+    def alpha(self) -> float:
+        return self._record.problem.objective.alpha
+
+    @property
+    def gap(self) -> float | None:
+        """An estimate of F(model)/min F − 1 on all training rows. None if only a coreset was fitted."""
+        return self._record.gap
+
+    @property
+    def passes(self) -> int:
+        """How many times the rows were read."""
+        return self._record.passes
+
+    @property
+    def method(self) -> str:
+        """The coreset's method, or "direct" if all rows were solved from the start."""
+        return self._record.method
+
+    @property
+    def holdout(self) -> dict[str, Any] | None:
+        """After `fit(holdout=…)`: the rows that were held out, and the metrics on them."""
+        return deepcopy(self._record.holdout)
+
+    @property
+    def validation(self) -> dict[str, Any] | None:
+        """After `fit(alpha="auto")`: the alphas that were tried, and their losses on unseen rows."""
+        return deepcopy(self._record.validation)
+
+    def predict(self, data: Any, *, offset: Any = None, exposure: Any = None, engine: str | None = None) -> Any:
+        """A label or a number for each row of `data`; NaN or None where a row has a missing number.
+
+        Columns are matched by name. `offset` and `exposure` are each a column, an expression, an array or one number,
+        and default to the training columns. A device array gives one on its device, and a Dask collection a lazy one.
+        """
+        output = partial(Predictor.predictions, nullable=is_collection(data))
+        return self._apply(output, data, offset, exposure, engine)
+
+    def predict_proba(self, data: Any, *, offset: Any = None, exposure: Any = None, engine: str | None = None) -> Any:
+        """For each row, the probability of each of `classes`. The arguments are those of `predict`."""
+        self._predictor.require_probabilities()
+        return self._apply(Predictor.probabilities, data, offset, exposure, engine)
+
+    def decision_function(
+        self, data: Any, *, offset: Any = None, exposure: Any = None, engine: str | None = None
+    ) -> Any:
+        """x·coef + intercept + offset for each row. With two classes, above 0 predicts `positive`."""
+        return self._apply(Predictor.scores, data, offset, exposure, engine)
+
+    def write_predictions(
+        self,
+        data: Any,
+        path: str | os.PathLike[str],
+        *,
+        keep: Sequence[str] = (),
+        offset: Any = None,
+        exposure: Any = None,
+        engine: str | None = None,
+        progress: bool = False,
+    ) -> int:
+        """Stream the `keep` columns and the predictions to a CSV or Parquet file. Gives the number of rows."""
+        from corefit.models.writing import write_predictions
+
+        return write_predictions(
+            self._record, data, path, keep=keep, offset=offset, exposure=exposure, engine=engine, progress=progress
+        )
+
+    def summary(self) -> Summary:
+        """The coefficients by name, with levels against a reference and, where known, standard errors."""
+        from corefit.models.summary import summary_of
+
+        return summary_of(self._record)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As JSON, for `corefit.load`."""
+        from corefit.models.storage import write_model
+
+        write_model(self._record, path)
+
+    def __repr__(self) -> str:
+        return "\n".join(["corefit.Model", *(f"  {name:<9} {printable(text)}" for name, text in self._facts().items())])
+
+    def _repr_html_(self) -> str:
+        cell = 'style="text-align:left"'
+        rows = "".join(
+            f"<tr><th {cell}>{name}</th><td {cell}>{escape(text)}</td></tr>" for name, text in self._facts().items()
+        )
+        # The classes keep a notebook's MathJax from reading a $ in a name as a formula.
+        return f'<table class="tex2jax_ignore mathjax_ignore"><caption {cell}>corefit.Model</caption>{rows}</table>'
+
+    def _facts(self) -> dict[str, str]:
+        from corefit.models.summary import largest_effects
+
+        problem, spec = self._record.problem, self._record.problem.encoding.spec
+        columns = len(spec.numeric) + len(spec.categorical)
+        effects = ", ".join(
+            f"{e.feature} {e.effect:+,.{5 if abs(e.effect) >= 1000 else 3}g}" for e in largest_effects(self._record, 3)
+        )
+        return {
+            "predicts": self.description,
+            "objective": f"{self.loss} loss + {self.alpha:g} × {self.penalty}",
+            "trained": f"{problem.summary.rows:,} rows, {columns:,} columns as {problem.encoding.width:,} features",
+            "method": self.method,
+            "gap": "not measured; corefit.evaluate measures it" if self.gap is None else f"{self.gap:.1e} (estimated)",
+            "effects": f"{effects} (the largest, per standard deviation)" if effects else "none",
+        }
+
+    @property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._record.problem, self._record.beta)
+
+    def _apply(self, output: Output, data: Any, offset: Any, exposure: Any, engine: str | None) -> Any:
+        roles = Roles(offset=offset, exposure=exposure)
+        if is_collection(data):
+            return predict_lazily(output, self._predictor, data, roles)
+        return predict(output, self._predictor, data, roles, engine)

@@ -1,0 +1,220 @@
+"""A model applied to new rows, which are opened as its training rows were."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from corefit.arrays import Array, namespace, total
+from corefit.design.batch import RawBatch
+from corefit.design.encoding import OTHER, Encoding
+from corefit.design.spec import ColumnSpec, is_reserved
+from corefit.engines.base import Engine, MapReduce
+from corefit.engines.dask.lazy import map_rows
+from corefit.engines.dataset import unchanged
+from corefit.engines.registry import engine_for
+from corefit.engines.threads import Threads
+from corefit.errors import CorefitError, warn
+from corefit.io.opening import open_rows
+from corefit.io.partitions import Reading
+from corefit.io.paths import find_files, is_path
+from corefit.io.roles import Roles
+from corefit.io.screening import screen
+from corefit.io.table import Table
+from corefit.models.predictor import Predictor
+
+# What to give in place of each role, to do without it.
+_NEUTRAL = {"offset": "0 for none", "exposure": "1 for rates", "weights": "1 for none"}
+
+
+@dataclass(frozen=True)
+class Opened:
+    reading: Reading
+    constant: float  # the part of the offset that is the same in every row
+    kept: dict[str, str]  # a column that was asked for → its name in `RawBatch.rows`
+
+
+def open_new(
+    spec: ColumnSpec, data: Any, given: Roles, engine: Engine, keep: Sequence[str] = (), again: bool = False
+) -> Opened:
+    """An offset or exposure that is not `given` is read as in training, and with a target so are the weights.
+
+    Rows that will not be read `again` are parsed as they are needed, and never stored.
+    """
+    wanted = ("offset", "exposure") if given.target is None else ("offset", "exposure", "weights")
+    roles, constant = _without_constants(replace(given, **{role: _role(spec, given, role) for role in wanted}))
+    kept = {name: _own_copy(name, spec, data, roles) for name in keep}
+    try:
+        if isinstance(engine, Threads) and not again:
+            reading = open_rows(data, roles, spec=spec, keep=tuple(kept.values()), spool=False, threads=engine.count)
+        else:
+            reading = engine.open(data, roles, spec, tuple(kept.values()))
+    except CorefitError as error:
+        for role in wanted:
+            column = getattr(spec, role)
+            if getattr(given, role) is None and column and f"no column {column!r}" in str(error):
+                raise CorefitError(f"{error} The model was trained with it as the {role}. {_remedy(role)}") from None
+        raise
+    return Opened(reading, constant, kept)
+
+
+def refuse_overwriting(data: Any, path: str | os.PathLike[str]) -> None:
+    source, target = data.data if isinstance(data, Table) else data, Path(path).expanduser().resolve()
+    for file in find_files(source) if is_path(source) else ():
+        if file.path is not None and file.path.resolve().is_relative_to(target):
+            raise CorefitError(f"Writing {os.fspath(path)} would replace the input {file.name}. Give another name.")
+
+
+def _role(spec: ColumnSpec, given: Roles, role: str) -> Any:
+    asked, trained = getattr(given, role), getattr(spec, role)
+    if asked is not None or trained is None or not is_reserved(trained):
+        return trained if asked is None else asked
+    if role == "weights":  # no prediction depends on them
+        return None
+    raise CorefitError(f"The model was trained with an array as its {role}, so these rows need one. {_remedy(role)}")
+
+
+def _remedy(role: str) -> str:
+    return f"Give {role}= (--{role}): a column, a value for each row, or {_NEUTRAL[role]}."
+
+
+def _without_constants(roles: Roles) -> tuple[Roles, float]:
+    """A number in place of a column: as an offset or exposure it moves the intercept, and as weights it is none."""
+    constant = 0.0
+    for role in _NEUTRAL:
+        value = getattr(roles, role)
+        if isinstance(value, numbers.Real):
+            if not math.isfinite(value) or (role == "exposure" and value <= 0) or (role == "weights" and value != 1):
+                raise CorefitError(f"{role} cannot be {value}. {_remedy(role)}")
+            constant += float(value) if role == "offset" else math.log(value)
+            roles = replace(roles, **{role: None})
+    return roles, constant
+
+
+def _own_copy(name: str, spec: ColumnSpec, data: Any, roles: Roles) -> str:
+    """The name under which to keep a column.
+
+    A column that the model or an expression uses is parsed, which would turn 007 into 7. Names match without regard
+    to outer spaces, so with a space added the same column is read a second time, as it stands.
+    """
+    where = data.where if isinstance(data, Table) else None
+    written = [text for text in (where, *vars(roles).values()) if isinstance(text, str)]
+    is_parsed = name in spec.kinds or name in spec.numeric or any(name.lower() in text.lower() for text in written)
+    return f"{name} " if is_parsed else name
+
+
+EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Remarks:
+    rows: int = 0
+    gaps: int = 0  # rows with no prediction
+    missing: Counter[str] = field(default_factory=Counter)  # by column
+    unseen: Counter[str] = field(default_factory=Counter)  # by column, the rows with a level that training never saw
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(batch: RawBatch, encoding: Encoding) -> Remarks:
+        """The rows and their unseen levels."""
+        unseen: Counter[str] = Counter()
+        examples = {}
+        for category, factor in zip(encoding.categories, batch.categories, strict=True):
+            if new := set(factor.levels).difference(category.levels, category.pooled):
+                counts = np.bincount(factor.codes, minlength=len(factor.levels))
+                found = {level: int(n) for level, n in zip(factor.levels, counts, strict=True) if n and level in new}
+                unseen[category.name], examples[category.name] = sum(found.values()), sorted(found)[:EXAMPLES]
+        return Remarks(len(batch), unseen=+unseen, examples=examples)
+
+    def __add__(self, other: Remarks) -> Remarks:
+        examples = {
+            name: sorted({*self.examples.get(name, ()), *other.examples.get(name, ())})[:EXAMPLES]
+            for name in self.examples | other.examples
+        }
+        missing, unseen = self.missing + other.missing, self.unseen + other.unseen
+        return Remarks(self.rows + other.rows, self.gaps + other.gaps, missing, unseen, examples)
+
+    def warn(self, encoding: Encoding) -> None:
+        if self.gaps:
+            counts = ", ".join(f"{name} {count:,}" for name, count in self.missing.items()) or "an overflow"
+            warn(
+                f"{self.gaps:,} of {self.rows:,} rows have no prediction, for a missing value ({counts}). "
+                "A model fitted with missing='mean' (--missing mean) fills features in."
+            )
+        for category in encoding.categories:
+            if count := self.unseen[category.name]:
+                effect = f"the effect of {OTHER}" if category.pooled else "the column's average effect"
+                warn(
+                    f"In {count:,} of {self.rows:,} rows, column {category.name!r} has a level that training never "
+                    f"saw, such as {', '.join(map(repr, self.examples[category.name]))}. They are given {effect}."
+                )
+
+
+Output: TypeAlias = Callable[[Predictor, Array], Array]  # from z to what the user asked for
+_State: TypeAlias = tuple[list[Array], Remarks]
+
+
+@dataclass(frozen=True)
+class Apply:
+    """z for every row of a batch as read, in order."""
+
+    predictor: Predictor
+    spec: ColumnSpec
+    sources: tuple[str, ...]
+
+    @staticmethod
+    def to(reading: Reading, predictor: Predictor) -> Apply:
+        return Apply(predictor, reading.spec, reading.sources)
+
+    def __call__(self, batch: RawBatch) -> _State:
+        with np.errstate(all="ignore"):
+            z = self.predictor.of_batch(batch)
+            is_clean = np.isfinite(total(z))
+        remarks, xp = Remarks.of(batch, self.predictor.problem.encoding), namespace(z)
+        if not is_clean:  # any missing or infinite cell shows in z, so only then are the cells looked at
+            _, missing = screen(batch, self.spec, self.sources, drop=False)
+            remarks = replace(remarks, gaps=int(xp.count_nonzero(xp.any(xp.isnan(z), axis=1))), missing=missing)
+        return [z], remarks
+
+    def merge(self, first: _State, second: _State) -> _State:
+        return first[0] + second[0], first[1] + second[1]
+
+
+def predict(output: Output, predictor: Predictor, data: Any, roles: Roles, engine: str | None) -> Array:
+    """`output` for each row of `data`, on the device where the rows lie."""
+    chosen, encoding = engine_for(engine, data), predictor.problem.encoding
+    opened = open_new(encoding.spec, data, roles, chosen)
+    task = Apply.to(opened.reading, predictor.shifted(opened.constant))
+    state = chosen.fold(MapReduce(task, unchanged), opened.reading.parts, lambda: None)
+    pieces, remarks = state or ([np.empty((0, encoding.outputs))], Remarks())
+    remarks.warn(encoding)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return output(predictor, namespace(pieces[0]).concat(pieces, axis=0))
+
+
+def predict_lazily(output: Output, predictor: Predictor, data: Any, roles: Roles) -> Any:
+    """Return the predictions for a Dask collection as another collection. `output` keeps to one dtype."""
+    options = replace(data, data=()) if isinstance(data, Table) else None
+    if options is not None and options.where is not None:
+        raise CorefitError("where= would not leave one prediction for each row of a Dask collection. Filter it first.")
+    encoding = predictor.problem.encoding
+    columns = list(encoding.spec.target) if encoding.class_values is None else encoding.class_values.tolist()
+    empty = output(predictor, np.empty((0, predictor.beta.shape[1])))
+    work = partial(_predict_partition, output, predictor, options)
+    return map_rows(work, data if options is None else data.data, roles, empty, columns)
+
+
+def _predict_partition(
+    output: Output, predictor: Predictor, options: Table | None, rows: Any, offset: Any, exposure: Any
+) -> np.ndarray:
+    data = rows if options is None else replace(options, data=rows)
+    return predict(output, predictor, data, Roles(offset=offset, exposure=exposure), "threads:1")

@@ -1,0 +1,155 @@
+"""From rows to a model's linear predictor, from that to what users ask for, and a line that describes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from corefit.arrays import Array, Floats, Integers, namespace, to_device_of, to_host
+from corefit.design.batch import RawBatch
+from corefit.design.matrix import Design
+from corefit.design.problem import Problem, spelled
+from corefit.design.spec import is_reserved
+from corefit.errors import CorefitError
+from corefit.losses.base import Loss
+from corefit.losses.regression import Absolute, Quantile, Squared
+
+
+def has_probabilities(loss: Loss) -> bool:
+    return loss.task == "multiclass" or getattr(loss, "probabilistic", False)
+
+
+def feature_weights(problem: Problem) -> list[Floats]:
+    """For each category, the weight that each of its features had in the training rows."""
+    return [
+        np.array(
+            [weights.get(level, 0.0) for level in category.levels]
+            + [sum(weights.get(level, 0.0) for level in category.pooled)] * bool(category.pooled)
+        )
+        for category, weights in zip(problem.encoding.categories, problem.summary.levels, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Coefficients with the problem that they solve. A row with a missing number has NaN for its z."""
+
+    problem: Problem
+    beta: Floats
+
+    def shifted(self, constant: float) -> Predictor:
+        """With one offset for every row."""
+        return replace(self, beta=np.vstack([self.beta[:-1], self.beta[-1] + constant]))
+
+    def linear(self, x: Design, codes: tuple[Integers, ...], offset: Array | None) -> Array:
+        """z = X·beta + offset. A level without a feature has the mean effect of its column's levels."""
+        z = x.widened().matmul(self.beta)
+        for own, effect in zip(codes, self._mean_effects, strict=True):
+            z[own < 0] += effect
+        return z if offset is None else z + offset[:, None]
+
+    def of_batch(self, batch: RawBatch) -> Array:
+        return self.linear(*self.problem.encoding.features(batch), batch.offset)
+
+    @cached_property
+    def _mean_effects(self) -> list[Floats]:
+        """Zero would be an arbitrary level, since a constant can move between a column's levels and the intercept."""
+        effects, first = [], len(self.problem.encoding.spec.numeric)
+        for weights in feature_weights(self.problem):
+            effects.append(weights @ self.beta[first : first + len(weights)] / max(weights.sum(), 1e-300))
+            first += len(weights)
+        return effects
+
+    def scores(self, z: Array) -> Array:
+        return z[:, 0] if z.shape[1] == 1 else z
+
+    def probabilities(self, z: Array) -> Array:
+        """A column for each class, in their sorted order."""
+        loss = self.problem.objective.loss
+        if loss.task == "multiclass":
+            return loss.mean(z)
+        pair = [loss.mean(-z), loss.mean(z)]
+        return namespace(z).concat(pair if self.positive_index else pair[::-1], axis=1)
+
+    def require_probabilities(self) -> None:
+        loss = self.problem.objective.loss
+        if not has_probabilities(loss):
+            remedy = "decision_function for scores, or fit the logistic loss" if loss.task == "binary" else "predict"
+            raise CorefitError(f"The {loss} loss has no probabilities of classes. Use {remedy}.")
+
+    @property
+    def positive_index(self) -> int:
+        """The positive class's place among the two."""
+        encoding = self.problem.encoding
+        return int(encoding.classes is not None and encoding.classes[-1] == encoding.positive)
+
+    @property
+    def class_names(self) -> list[str]:
+        encoding = self.problem.encoding
+        return [spelled(label, encoding.spec) for label in encoding.classes or ()]
+
+    def class_indices(self, z: Floats) -> Integers:
+        """Each row's predicted place among the classes."""
+        return z.argmax(axis=1) if z.shape[1] > 1 else ((z[:, 0] > 0) == self.positive_index).astype(np.intp)
+
+    def predictions(self, z: Array, nullable: bool = False) -> Array:
+        """Means or labels. Labels take a type with room for gaps if there are any, or if it is to be `nullable`."""
+        classes = self.problem.encoding.class_values
+        if classes is None:
+            return self.scores(self.problem.objective.loss.mean(z))
+        host = to_host(z)
+        labels, gaps = classes[self.class_indices(host)], np.isnan(host).any(axis=1)
+        if nullable or gaps.any():
+            labels = labels.astype(float if classes.dtype.kind in "if" else object)
+            labels[gaps] = None
+        return to_device_of(labels, z) if labels.dtype.kind in "bif" else labels
+
+
+def target_label(problem: Problem) -> str:
+    """The target as the user wrote it; y for an array."""
+    names = problem.encoding.spec.target
+    if not names or is_reserved(names[0]):
+        return "y" if len(names) < 2 else f"the {len(names):,} columns of y"
+    return ", ".join(names)
+
+
+def description(problem: Problem) -> str:
+    """Such as "P(y = yes), 11.7% of rows"."""
+    encoding, loss, summary = problem.encoding, problem.objective.loss, problem.summary
+    name, spec = target_label(problem), encoding.spec
+    if encoding.classes is None:
+        return _of_numbers(problem, name)
+    if encoding.positive is None:
+        return f"P({name} = each of {len(encoding.classes):,} classes)"
+    label, is_condition = spelled(encoding.positive, spec), bool(set(name) & set("<=> "))
+    event = f"{name} = {label}"
+    if spec.target_kind == "boolean" and is_condition:
+        event = name if encoding.positive else f"not ({name})"
+    share = (summary.labels or {}).get(encoding.positive, 0.0) / summary.weight
+    subject = f"P({event})" if has_probabilities(loss) else f"whether {event}"
+    return f"{subject}, {percent(share)} of {'rows' if spec.weights is None else 'the weight'}"
+
+
+def _of_numbers(problem: Problem, name: str) -> str:
+    loss, moments, exposure = problem.objective.loss, problem.summary.target, problem.encoding.spec.exposure
+    if isinstance(loss, Quantile):
+        return f"the {loss.q:g} quantile of {name}"
+    if isinstance(loss, Absolute):
+        return f"the median of {name}"
+    subject = f"the mean of {name}" if isinstance(loss, Squared) or loss.task == "count" else name
+    if exposure is not None:
+        subject += f" given {'the exposure' if is_reserved(exposure) else exposure}"
+    return subject if moments is None or len(moments.mean) > 1 else f"{subject}, {_rounded(moments.mean[0])} on average"
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    """With enough digits that a rare or near-certain event is not rounded to 0 or 100."""
+    rarer = min(share, 1 - share)
+    decimals = next((d for d in range(1, 8) if 100 * rarer >= 10.0 ** (1 - d)), 1)
+    return f"{share:.{decimals}%}"

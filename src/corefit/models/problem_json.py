@@ -1,0 +1,230 @@
+"""A problem as JSON. Every key is spelled out, so that a change to a class cannot change a format.
+
+What was settled from the rows is saved as it is, since a later release may settle it otherwise.
+"""
+
+from __future__ import annotations
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from corefit.design.encoding import Category, Encoding
+from corefit.design.problem import Problem, Settings
+from corefit.design.spec import ColumnSpec
+from corefit.design.summary import DataSummary, Label, Moments
+from corefit.errors import CorefitError
+from corefit.losses.base import Loss
+from corefit.losses.registry import LOSSES, as_loss
+from corefit.models.envelope import Document, FilePath, numbers_to_json
+from corefit.objective import Objective
+from corefit.penalties import PENALTIES, Penalty, as_penalty
+
+
+def problem_to_json(problem: Problem) -> Document:
+    objective, encoding = problem.objective, problem.encoding
+    return {
+        "objective": {
+            "loss": loss_to_json(objective.loss),
+            "penalty": penalty_to_json(objective.penalty),
+            "alpha": objective.alpha,
+            "fit_intercept": objective.fit_intercept,
+            "scales": None if objective.scales is None else numbers_to_json(objective.scales),
+            "class_weights": problem.class_weights,
+        },
+        "encoding": {
+            "classes": encoding.classes,
+            "positive": encoding.positive,
+            "categories": [{"column": c.name, "levels": c.levels, "pooled": c.pooled} for c in encoding.categories],
+            "fill": encoding.fill,
+        },
+        "settings": settings_to_json(problem.settings),
+        "recipe": spec_to_json(encoding.spec),
+        "tally": summary_to_json(problem.summary),
+    }
+
+
+def problem_from_json(saved: Document, loss: Loss | None, path: FilePath) -> Problem:
+    objective, encoding = saved["objective"], saved["encoding"]
+    return Problem(
+        settings=settings_from_json(saved["settings"], loss, path),
+        summary=summary_from_json(saved["tally"]),
+        encoding=Encoding(
+            spec=spec_from_json(saved["recipe"]),
+            categories=tuple(
+                Category(c["column"], tuple(c["levels"]), tuple(c["pooled"])) for c in encoding["categories"]
+            ),
+            fill=_floats(encoding["fill"]),
+            classes=None if encoding["classes"] is None else tuple(map(_label, encoding["classes"])),
+            positive=None if encoding["positive"] is None else _label(encoding["positive"]),
+        ),
+        objective=Objective(
+            loss=loss_from_json(objective["loss"], loss, path),
+            penalty=as_penalty(objective["penalty"]),
+            alpha=float(objective["alpha"]),
+            fit_intercept=objective["fit_intercept"],
+            scales=None if objective["scales"] is None else np.array(objective["scales"], float),
+        ),
+        class_weights=_floats(objective["class_weights"]),
+    )
+
+
+# Each key of a saved column spec, and the field that holds it.
+SPEC_KEYS = {
+    "form": "form",
+    "numeric": "numeric",
+    "categorical": "categorical",
+    "target": "target",
+    "target_kind": "target_kind",
+    "weights": "weights",
+    "offset": "offset",
+    "exposure": "exposure",
+    "derive": "derive",
+    "where": "where",
+    "missing": "missing",
+    "max_categories": "max_categories",
+    "left_out": "left_out",
+    "column_kinds": "kinds",
+    "na": "na",
+    "libsvm_first_index": "first_index",
+}
+
+
+def spec_to_json(spec: ColumnSpec) -> Document:
+    return {key: getattr(spec, field) for key, field in SPEC_KEYS.items()}
+
+
+def spec_from_json(saved: Document) -> ColumnSpec:
+    fields: Document = {field: saved[key] for key, field in SPEC_KEYS.items()}
+    fields |= {field: tuple(value) for field, value in fields.items() if isinstance(value, list)}
+    return ColumnSpec(**fields)
+
+
+def summary_to_json(summary: DataSummary) -> Document:
+    return {
+        "rows": summary.rows,
+        "weight": summary.weight,
+        "skipped": summary.skipped,
+        "missing": summary.missing,
+        "labels": None if summary.labels is None else sorted(summary.labels.items()),
+        "lowest_target": summary.lowest_target,
+        "target": None if summary.target is None else _moments_to_json(summary.target),
+        "numeric": _moments_to_json(summary.numbers),
+        "levels": [dict(sorted(weights.items())) for weights in summary.levels],
+    }
+
+
+def summary_from_json(saved: Document) -> DataSummary:
+    return DataSummary(
+        rows=saved["rows"],
+        weight=float(saved["weight"]),
+        numbers=_moments_from_json(saved["numeric"]),
+        levels=tuple({level: float(weight) for level, weight in weights.items()} for weights in saved["levels"]),
+        target=None if saved["target"] is None else _moments_from_json(saved["target"]),
+        labels=None if saved["labels"] is None else {_label(label): float(weight) for label, weight in saved["labels"]},
+        lowest_target=np.inf if saved["lowest_target"] is None else float(saved["lowest_target"]),
+        skipped=saved["skipped"],
+        missing=saved["missing"],
+    )
+
+
+def _moments_to_json(moments: Moments) -> Document:
+    return {
+        "weight": numbers_to_json(moments.weight),
+        "mean": numbers_to_json(moments.mean),
+        "squares": numbers_to_json(moments.squares),
+    }
+
+
+def _moments_from_json(saved: Document) -> Moments:
+    return Moments(np.array(saved["weight"], float), np.array(saved["mean"], float), np.array(saved["squares"], float))
+
+
+def _floats(saved: list[Any] | None) -> tuple[float, ...] | None:
+    return None if saved is None else tuple(np.array(saved, float).tolist())
+
+
+def _label(saved: Any) -> Label:
+    return saved if isinstance(saved, str) else float(saved)
+
+
+_PROBES = np.array([-10, -3, -1, -0.3, 0, 0.3, 1, 3, 10])[:, None]
+
+
+def loss_to_json(loss: Loss) -> str | Document:
+    if _is_listed(loss, LOSSES):
+        return _spelling(loss)
+    return {"custom": loss.name, "values": _values(loss)}
+
+
+def loss_from_json(saved: str | Document, given: Loss | None, path: FilePath) -> Loss:
+    """`given` is what the user passed to `load`."""
+    if isinstance(saved, str):
+        if given is not None and loss_to_json(as_loss(given)) != saved:
+            raise CorefitError(f"{path} was saved with the {saved} loss, not {given}. Leave loss= out.")
+        return as_loss(saved)
+    if not isinstance(given, Loss):
+        raise CorefitError(
+            f"{path} was saved with a loss of your own, and a file holds no code. "
+            "Pass it again in Python, as in load(path, loss=Monotone(function))."
+        )
+    if not np.allclose(_values(given), np.array(saved["values"], float), rtol=1e-6, atol=1e-12, equal_nan=True):
+        raise CorefitError(f"{path} was saved with a loss whose values differ from this one's. Pass the same function.")
+    return given
+
+
+def penalty_to_json(penalty: Penalty) -> str:
+    if not _is_listed(penalty, PENALTIES):
+        raise CorefitError(f"The penalty {penalty} is your own, and a file holds no code. Use one of corefit's.")
+    return _spelling(penalty)
+
+
+def settings_to_json(settings: Settings) -> Document:
+    weights = settings.class_weight
+    return {
+        "loss": "auto" if settings.loss is None else loss_to_json(settings.loss),
+        "penalty": penalty_to_json(settings.penalty),
+        "alphas": settings.alphas,
+        "class_weight": weights
+        if isinstance(weights, str | None)
+        else [[_label_to_json(k), w] for k, w in weights.items()],
+        "positive": _label_to_json(settings.positive),
+        "fit_intercept": settings.fit_intercept,
+        "standardize": settings.standardize,
+    }
+
+
+def settings_from_json(saved: Document, loss: Loss | None, path: FilePath) -> Settings:
+    weights = saved["class_weight"]
+    return Settings(
+        loss=None if saved["loss"] == "auto" else loss_from_json(saved["loss"], loss, path),
+        penalty=as_penalty(saved["penalty"]),
+        alphas=tuple(map(float, saved["alphas"])),
+        class_weight=dict(weights) if isinstance(weights, list) else weights,
+        positive=saved["positive"],
+        fit_intercept=saved["fit_intercept"],
+        standardize=saved["standardize"],
+    )
+
+
+def _is_listed(named: Loss | Penalty, registry: Document) -> bool:
+    is_ours = type(named).__module__.startswith("corefit.")
+    return is_ours and named.name.partition(":")[0] in {key.partition(":")[0] for key in registry}
+
+
+def _spelling(named: Any) -> str:
+    """The name with every digit of its parameter."""
+    name, colon, _ = named.name.partition(":")
+    return f"{name}:{float(astuple(named)[0])!r}" if colon else name
+
+
+def _values(loss: Loss) -> list[float]:
+    return np.ravel(loss.value(np.zeros_like(_PROBES), _PROBES)).tolist()
+
+
+def _label_to_json(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,100 @@
+"""All that a model is, as a plain record and as readable JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corefit.arrays import Floats
+from corefit.design.problem import Problem
+from corefit.losses.base import Loss
+from corefit.models.envelope import (
+    Document,
+    FilePath,
+    check_digest,
+    check_heading,
+    digest,
+    heading,
+    numbers_to_json,
+    opened,
+    to_json,
+    write_bytes,
+)
+from corefit.models.problem_json import problem_from_json, problem_to_json
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    problem: Problem
+    beta: Floats  # (d + 1) × K
+    method: str  # the coreset's, or "direct" for a solve on all rows from the start
+    seed: int
+    gap: float | None  # estimated on all rows; None after a fit on a coreset alone
+    passes: int  # over the input, in the call that made the model
+    errors: Floats | None = None  # the standard errors that `Model.summary` shows, in the shape of `beta`
+    holdout: dict[str, Any] | None = None  # plain JSON data: the rows that were held out, and the metrics on them
+    validation: dict[str, Any] | None = None  # plain JSON data: the alphas that were tried, and their losses
+
+
+def write_model(record: ModelRecord, path: FilePath) -> None:
+    *coefficients, intercept = _estimates(record)
+    document = heading("model") | {
+        "intercept": intercept,
+        "coefficients": [
+            {"feature": name, **entry} for name, entry in zip(record.problem.encoding.names, coefficients, strict=True)
+        ],
+        "method": record.method,
+        "seed": record.seed,
+        "gap": record.gap,
+        "passes": record.passes,
+        "holdout": record.holdout,
+        "validation": record.validation,
+        **problem_to_json(record.problem),
+    }
+    checksum = digest(_canonical(to_json(document)))
+    write_bytes(f"{to_json(document | {'checksum': checksum})}\n".encode(), path)
+
+
+def read_model(path: FilePath, loss: Loss | None = None) -> ModelRecord:
+    with opened(path, "model") as content:
+        saved = json.loads(content)
+        check_heading(saved, "model", path)
+        check_digest(_canonical(content), saved["checksum"])
+        entries = [*saved["coefficients"], saved["intercept"]]
+        return ModelRecord(
+            problem=problem_from_json(saved, loss, path),
+            beta=_column(entries, "value"),
+            method=saved["method"],
+            seed=saved["seed"],
+            gap=saved["gap"],
+            passes=saved["passes"],
+            errors=_column(entries, "effect_error") if "effect_error" in entries[0] else None,
+            holdout=saved["holdout"],
+            validation=saved["validation"],
+        )
+
+
+def _estimates(record: ModelRecord) -> list[Document]:
+    """For each row of beta, a number, or a list of them where there are several classes or responses."""
+    arrays = {"value": record.beta} | ({} if record.errors is None else {"effect_error": record.errors})
+    columns = [numbers_to_json(array[:, 0] if array.shape[1] == 1 else array) for array in arrays.values()]
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _column(entries: list[Document], key: str) -> Floats:
+    return np.array([entry[key] for entry in entries], float).reshape(len(entries), -1)
+
+
+def _canonical(text: str | bytes) -> bytes:
+    """The content without its checksum, whatever the spacing, the line ends and the spelling of the numbers."""
+    document = json.loads(text, parse_float=_number)
+    document.pop("checksum", None)
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def _number(written: str) -> Any:
+    value = float(written)
+    return int(value) if value.is_integer() else value

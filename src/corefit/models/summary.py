@@ -1,0 +1,247 @@
+"""`Model.summary()`: every coefficient by name with its standard error, as text or HTML, and the largest effects."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from html import escape
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from corefit.design.problem import Problem, spelled
+from corefit.design.spec import RESERVED
+from corefit.engines.dataset import is_bulk
+from corefit.errors import unknown
+from corefit.models.inference import Contrasts, objection, ratio_name
+from corefit.models.storage import ModelRecord
+from corefit.printable import WIDTH, printable
+from corefit.solvers.gram import MAX_DENSE
+
+INTERCEPT = "(intercept)"
+Z_95 = 1.959963984540054
+
+
+@dataclass(frozen=True)
+class Term:
+    """One coefficient. None stands for a figure that does not apply, or that the summary's notes explain."""
+
+    feature: str  # a numeric column, `column=level`, or `(intercept)`
+    output: str | None  # the class or response, where there are several
+    reference: str | None  # for a level, the one that it is compared with
+    is_reference: bool
+    coefficient: float
+    standard_error: float | None
+    low: float | None  # the ends of the coefficient's 95% interval
+    high: float | None
+    p_value: float | None  # two-sided, from the normal distribution
+    ratio: float | None  # exp(coefficient), where that is a ratio of odds or rates
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Print it, take one term as `summary["age"]` or `summary["age", class]`, or `pandas.DataFrame(summary.terms)`."""
+
+    title: str
+    terms: tuple[Term, ...]
+    ratio: str | None  # what `Term.ratio` is: "odds ratio" or "rate ratio"
+    reference_class: str | None
+    notes: tuple[str, ...]
+
+    def __getitem__(self, key: str | tuple[str, Any]) -> Term:
+        feature, output = (key[0], str(key[1])) if isinstance(key, tuple) else (key, None)
+        named = {term.output: term for term in self.terms if term.feature == feature}
+        if not named:
+            raise unknown("feature", feature, dict.fromkeys(term.feature for term in self.terms))
+        if output not in named:
+            raise unknown("class or response", output, map(str, named))
+        return named[output]
+
+    def __iter__(self) -> Iterator[Term]:
+        return iter(self.terms)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data."""
+        return {**asdict(self), "terms": [asdict(term) for term in self.terms], "notes": list(self.notes)}
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+
+def summary_of(record: ModelRecord) -> Summary:
+    problem, objective = record.problem, record.problem.objective
+    contrasts = Contrasts.of(problem)
+    ratio = ratio_name(objective.loss)
+    terms = tuple(_terms(record, contrasts, ratio is not None))
+    base = None if contrasts.base is None else contrasts.outputs[contrasts.base]
+    title = f"{_subject(problem)}: {objective.loss} loss, {objective.penalty} penalty, alpha {objective.alpha:.4g}"
+    return Summary(f"{title}, {problem.summary.rows:,} rows", terms, ratio, base, tuple(_notes(record, terms)))
+
+
+def _subject(problem: Problem) -> str:
+    encoding = problem.encoding
+    target = ", ".join(name.removeprefix(RESERVED) for name in encoding.spec.target)
+    label = None if encoding.positive is None else spelled(encoding.positive, encoding.spec)
+    return target if label in (None, "true") else f"{target} = {label}"
+
+
+def _terms(record: ModelRecord, contrasts: Contrasts, has_ratios: bool) -> Iterator[Term]:
+    beta, encoding = contrasts(record.beta), record.problem.encoding
+    rows: list[tuple[int, str, str | None, bool]] = [(-1, INTERCEPT, None, False)] if contrasts.referenced else []
+    rows += [(j, name, None, False) for j, name in enumerate(encoding.spec.numeric)]
+    for levels in contrasts.levels:
+        reference = contrasts.reference(levels)
+        for j, level in enumerate(levels.category.features, levels.first):
+            rows.append((j, f"{levels.category.name}={level}", reference, level == reference))
+    for k, output in enumerate(contrasts.outputs):
+        for j, name, reference, is_reference in rows if k != contrasts.base else ():
+            value, error = float(beta[j, k]), 0.0 if record.errors is None else float(record.errors[j, k])
+            ratio = math.exp(value) if has_ratios and value < 700 else None
+            yield Term(name, output, reference, is_reference, value, *_uncertainty(value, error), ratio)
+
+
+def _uncertainty(value: float, error: float) -> tuple[float | None, float | None, float | None, float | None]:
+    if not error > 0:
+        return None, None, None, None
+    return error, value - Z_95 * error, value + Z_95 * error, math.erfc(abs(value) / error / math.sqrt(2))
+
+
+def _notes(record: ModelRecord, terms: tuple[Term, ...]) -> Iterator[str]:
+    problem = record.problem
+    if any(term.is_reference for term in terms):
+        yield "Each level is compared with its category's commonest, the reference, and the intercept matches that."
+    if record.errors is None:
+        yield f"There are no standard errors: {objection(problem) or _unstored(problem)}."
+        return
+    yield f"Standard errors are for all {problem.summary.rows:,} rows, and assume {_assumption(problem)}."
+    if problem.encoding.spec.weights is not None:
+        yield "A row of weight w counts as w rows. The errors do not hold for survey weights."
+    if problem.objective.alpha > 0:
+        yield "They count the penalty as a normal prior, so they are smaller where it shrinks a coefficient."
+    if record.gap is None:
+        yield (
+            "They are estimated from a coreset, often to within 10%, and leave out its distance from the fit on all "
+            "rows. For closer figures, fit all rows."
+        )
+    elif is_bulk(problem):
+        yield "On this many rows they may rest on a sample's curvature, which is usually within 3%."
+    if any(term.standard_error is None and not term.is_reference for term in terms):
+        rows = "the coreset's rows" if record.gap is None else "the rows"
+        yield (
+            f"A blank error means that {rows} do not determine it: the column is constant, or a combination of "
+            "others, or there are too few rows."
+        )
+
+
+def _unstored(problem: Problem) -> str:
+    if (problem.encoding.width + 1) * problem.encoding.outputs > MAX_DENSE:
+        return f"they are computed for up to {MAX_DENSE:,} coefficients"
+    return "the fit ended without the curvature that gives them"
+
+
+def _assumption(problem: Problem) -> str:
+    return {
+        "regression": "independent residuals of one spread",
+        "count": "independent counts whose variance is their mean",
+    }.get(problem.objective.loss.task, "independent rows")
+
+
+@dataclass(frozen=True)
+class Effect:
+    feature: str  # a numeric column, or `column=level`
+    effect: float  # the change in the linear predictor for one standard deviation of the feature
+    coefficient: float  # the change for one unit; for a level, the change from `reference`
+    reference: str | None  # the level that a level is compared with
+    output: str | None  # the class or response that it moves most, where there are several
+
+
+def largest_effects(record: ModelRecord, count: int) -> list[Effect]:
+    """At most `count`, the largest first. A level with a share p of the rows has the deviation √(p(1 − p))."""
+    problem = record.problem
+    contrasts = Contrasts.of(problem)
+    theta = contrasts(record.beta)[:-1]
+    spreads = [np.sqrt(levels.shares * np.abs(1 - levels.shares)) for levels in contrasts.levels]
+    effects = theta * np.concatenate([problem.summary.deviations, *spreads])[:, None]
+    sizes, names = np.abs(effects).max(axis=1), problem.encoding.names
+    references = [None] * len(problem.encoding.spec.numeric) + [
+        contrasts.reference(levels) for levels in contrasts.levels for _ in levels.shares
+    ]
+    largest = [(j, int(np.abs(effects[j]).argmax())) for j in np.argsort(-sizes, kind="stable")[:count] if sizes[j] > 0]
+    return [
+        Effect(names[j], float(effects[j, k]), float(theta[j, k]), references[j], contrasts.outputs[k])
+        for j, k in largest
+    ]
+
+
+def as_text(summary: Summary) -> str:
+    lines = textwrap.wrap(printable(summary.title), WIDTH)
+    for heading, rows in _tables(summary):
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        first = min(widths[0], WIDTH - sum(width + 2 for width in widths[1:]))  # a longer name gets its own line
+        lines += ["", heading] if heading else [""]
+        for name, *cells in rows:
+            lines += [name] if len(name) > first else []
+            figures = "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths[1:], strict=True))
+            lines.append(((name if len(name) <= first else "").ljust(first) + figures).rstrip())
+    return "\n".join([*lines, "", *textwrap.wrap(" ".join(summary.notes), WIDTH)]).rstrip()
+
+
+def as_html(summary: Summary) -> str:
+    # The classes keep a notebook's MathJax from reading a $ in a name as a formula.
+    parts = ['<div class="tex2jax_ignore mathjax_ignore">', f"<p><b>{escape(summary.title)}</b></p>"]
+    for heading, (header, *rows) in _tables(summary):
+        parts += ["<table>", f"<caption>{escape(heading)}</caption>", _html_row("th", header)]
+        parts += [*(_html_row("td", row) for row in rows), "</table>"]
+    return "\n".join([*parts, f"<p>{escape(' '.join(summary.notes))}</p>", "</div>"])
+
+
+def _html_row(tag: str, cells: list[str]) -> str:
+    name = f'<{tag} style="text-align: left">{escape(cells[0])}</{tag}>'
+    return f"<tr>{name}{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells[1:])}</tr>"
+
+
+def _tables(summary: Summary) -> list[tuple[str, list[list[str]]]]:
+    """A heading and rows of cells, the header first, for each class or response."""
+    has_errors = any(term.standard_error is not None for term in summary.terms)
+    header = ["", "coefficient", *["std error"] * has_errors, *filter(None, [summary.ratio])]
+    header += ["95% interval"] * has_errors
+    against = "" if summary.reference_class is None else f" against {summary.reference_class}"
+    return [
+        (
+            "" if output is None else printable(output + against),
+            [header, *(_cells(term, has_errors, summary.ratio is not None, len(header)) for term in terms)],
+        )
+        for output, terms in groupby(summary.terms, lambda term: term.output)
+    ]
+
+
+def _cells(term: Term, has_errors: bool, has_ratios: bool, count: int) -> list[str]:
+    """The interval is the ratio's where there is one."""
+    if term.is_reference:
+        return [printable(term.feature), "reference", *[""] * (count - 2)]
+    interval = ""
+    if term.low is not None and term.high is not None:
+        ends = [math.exp(end) if end < 700 else math.inf for end in (term.low, term.high)]
+        interval = " to ".join(_figure(end) for end in (ends if has_ratios else (term.low, term.high)))
+    return [
+        printable(term.feature),
+        _figure(term.coefficient),
+        *[_figure(term.standard_error, 3)] * has_errors,
+        *[_figure(term.ratio)] * has_ratios,
+        *[interval] * has_errors,
+    ]
+
+
+def _figure(value: float | None, digits: int = 4) -> str:
+    """To about `digits` significant digits, with an exponent only for the very large and the very small."""
+    if value is None:
+        return ""
+    if value == 0 or 10 ** (digits - 1) <= abs(value) < 1e7:
+        return f"{value + 0.0:,.0f}"
+    return f"{value:#.{digits}g}".rstrip(".") if 1e-4 <= abs(value) < 1e7 else f"{value:.{digits - 2}e}"

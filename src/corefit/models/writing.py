@@ -1,0 +1,220 @@
+"""Predictions streamed to a file, or on a cluster to a folder in which each worker writes its own partitions."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+import pyarrow as pa
+
+from corefit.arrays import Floats, to_host
+from corefit.design.arrow import strings, to_arrow
+from corefit.design.batch import RawBatch
+from corefit.design.spec import RESERVED
+from corefit.engines.base import Engine, MapReduce, progress_bar
+from corefit.engines.registry import engine_for
+from corefit.engines.threads import serial_blas
+from corefit.errors import CorefitError
+from corefit.io import cells
+from corefit.io.output import CSV, PARQUET, Format, format_of
+from corefit.io.partitions import Partition
+from corefit.io.paths import written_whole
+from corefit.io.roles import Roles
+from corefit.models.prediction import Apply, Remarks, open_new, refuse_overwriting
+from corefit.models.predictor import Predictor, has_probabilities
+from corefit.models.storage import ModelRecord
+from corefit.parallel import ordered_map
+
+
+def write_predictions(
+    record: ModelRecord,
+    data: Any,
+    path: str | os.PathLike[str] | None,
+    *,
+    keep: Sequence[str] = (),
+    offset: Any = None,
+    exposure: Any = None,
+    engine: str | None = None,
+    progress: bool = False,
+) -> int:
+    """One row for each row of `data`, after its `keep` columns. Gives the number of rows.
+
+    `path` is a CSV or Parquet file, or None for standard output. On a cluster it is a folder of such files.
+    """
+    chosen, encoding = engine_for(engine, data), record.problem.encoding
+    if path is None and not chosen.local:
+        raise CorefitError("On a cluster each worker writes its own predictions. Name a folder for them (--output).")
+    form = CSV if path is None else format_of(path, CSV if chosen.local else PARQUET)
+    if path is not None:
+        refuse_overwriting(data, path)
+    names = [keep] if isinstance(keep, str) else keep
+    opened = open_new(encoding.spec, data, Roles(offset=offset, exposure=exposure), chosen, names)
+    predictor, parts = Predictor(record.problem, record.beta).shifted(opened.constant), opened.reading.parts
+    tabulate = Tabulate(Apply.to(opened.reading, predictor), opened.kept)
+    with progress_bar("Predicting", len(parts), progress and path is not None) as advance:
+        if chosen.local or path is None:
+            remarks = _stream(tabulate, _batches(parts, advance), form, path, getattr(chosen, "count", 1))
+        else:
+            remarks = _scatter(tabulate, parts, form, path, chosen, advance)
+    remarks.warn(encoding)
+    return remarks.rows
+
+
+def _batches(parts: Sequence[Partition], advance: Callable[[], None]) -> Iterator[RawBatch]:
+    for part in parts:
+        yield from part.batches()
+        advance()
+
+
+def _stream(
+    tabulate: Tabulate, batches: Iterator[RawBatch], form: Format, path: str | os.PathLike[str] | None, threads: int
+) -> Remarks:
+    """This thread reads and writes, while others predict and format a bounded number of batches."""
+    empty, remarks = tabulate.empty(), Remarks()
+
+    def work(batch: RawBatch) -> tuple[Any, Remarks]:
+        table, own = tabulate(batch)
+        return form.encode(table), own
+
+    def pieces() -> Iterator[Any]:
+        nonlocal remarks
+        for piece, own in ordered_map(work, batches, threads):
+            remarks += own
+            yield piece
+
+    with serial_blas():
+        if path is None:
+            CSV.show(empty, pieces())
+        else:
+            with written_whole(path) as draft:
+                form.write(draft, empty, pieces())
+    return remarks
+
+
+def _scatter(
+    tabulate: Tabulate,
+    parts: Sequence[Any],
+    form: Format,
+    path: str | os.PathLike[str],
+    engine: Engine,
+    advance: Callable[[], None],
+) -> Remarks:
+    empty = tabulate.empty()
+    with folder_written_whole(path) as folder:
+        work = WritePartition(tabulate, form, folder)
+        files, remarks = engine.fold(cast(MapReduce[Written], work), parts, advance) or (0, Remarks())
+        if files == 0:
+            form.write(work.path(0, 0), empty, ())
+        elif sum(1 for _ in folder.glob("part-*")) != files:
+            raise CorefitError(f"The workers' files are not all in {os.fspath(path)}. Give a folder that they share.")
+    return remarks
+
+
+@dataclass(frozen=True)
+class Tabulate:
+    """From a batch as read to its kept columns and predictions."""
+
+    apply: Apply
+    kept: dict[str, str]  # a column's name → its name in `RawBatch.rows`
+
+    def __call__(self, batch: RawBatch) -> tuple[pa.Table, Remarks]:
+        (z,), remarks = self.apply(batch)
+        kept = {name: cells.plain(batch.rows[own]) for name, own in self.kept.items() if batch.rows is not None}
+        return pa.table(kept | prediction_columns(self.apply.predictor, to_host(z))), remarks
+
+    def empty(self) -> pa.Table:
+        """The table for an input with no rows."""
+        predictor = self.apply.predictor
+        own = prediction_columns(predictor, np.empty((0, predictor.beta.shape[1])))
+        if clashes := [name for name in self.kept if name in own]:
+            raise CorefitError(f"The kept column {clashes[0]!r} has the name of one of the outputs. Rename it.")
+        return pa.table({name: strings([]) for name in self.kept} | own)
+
+
+def prediction_columns(predictor: Predictor, z: Floats) -> dict[str, pa.Array]:
+    """`prediction`, and for a classifier its probabilities or its score. A row whose z is NaN holds nulls."""
+    encoding, loss = predictor.problem.encoding, predictor.problem.objective.loss
+    valid, classes = ~np.isnan(z.max(axis=1)), encoding.class_values
+    with np.errstate(over="ignore", invalid="ignore"):
+        numbers = loss.mean(z)
+    if classes is None:
+        several = [f"prediction_{name.removeprefix(RESERVED)}" for name in encoding.spec.target]
+        names, labels = several if len(several) > 1 else ["prediction"], {}
+    else:
+        shown = predictor.class_names if z.shape[1] > 1 else [predictor.class_names[predictor.positive_index]]
+        names = [f"probability_{name}" for name in shown] if has_probabilities(loss) else ["score"]
+        known = strings(classes.tolist()) if classes.dtype.kind == "U" else to_arrow(classes)
+        labels = {"prediction": known.take(to_arrow(predictor.class_indices(z), valid))}
+    return labels | {name: to_arrow(column, valid) for name, column in zip(names, numbers.T, strict=True)}
+
+
+Written: TypeAlias = tuple[int, Remarks]  # the number of files, and the remarks on their rows
+
+
+@dataclass(frozen=True)
+class WritePartition:
+    """An engine's work on one part. The file is named for its first row, so a repeat writes the same file again."""
+
+    tabulate: Tabulate
+    format: Format
+    folder: Path
+
+    def __call__(self, part: Partition) -> Written | None:
+        batches, remarks = part.batches(), []
+        first = next(batches, None)
+        if first is None:
+            return None
+
+        def pieces() -> Iterator[Any]:
+            for table, own in map(self.tabulate, chain([first], batches)):
+                remarks.append(own)
+                yield self.format.encode(table)
+
+        with written_whole(self.path(int(first.sources[0]), int(first.position[0]))) as draft:
+            self.format.write(draft, self.tabulate.empty(), pieces())
+        return 1, sum(remarks, Remarks())
+
+    def merge(self, first: Written | None, second: Written | None) -> Written | None:
+        if first is None or second is None:
+            return first or second
+        return first[0] + second[0], first[1] + second[1]
+
+    def path(self, source: int, position: int) -> Path:
+        return self.folder / f"part-{source:06}-{position:012}{self.format.suffix}"
+
+
+@contextmanager
+def folder_written_whole(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Gives a hidden folder beside `path`. It becomes `path` if the block succeeds, replacing earlier predictions."""
+    target = Path(path).expanduser().resolve()
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        if target.exists() and not (target.is_dir() and all(map(_is_part, target.iterdir()))):
+            raise CorefitError(
+                f"On a cluster, predictions are a folder of files, but {os.fspath(path)} is a file or holds other "
+                "files. Give a new name."
+            )
+        draft.mkdir()
+        try:
+            yield draft
+            for leftover in draft.glob(".*.partial"):  # of a worker that died
+                leftover.unlink()
+            if target.exists():
+                shutil.rmtree(target)
+            draft.rename(target)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise CorefitError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from error
+
+
+def _is_part(path: Path) -> bool:
+    return path.is_file() and path.match(f"part-{'[0-9]' * 6}-{'[0-9]' * 12}.*")

@@ -1,1 +1,0 @@
-"""Choosing rows at random, and weighting them."""

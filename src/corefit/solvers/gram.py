@@ -1,0 +1,96 @@
+"""The loss's Hessian Σ w·h·xxᵀ as a mergeable sum, in as much detail as its size allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arrays import Array, Floats, namespace, to_host
+from corefit.design.encoded import EncodedBatch
+from corefit.design.matrix import Design
+
+MAX_DENSE = 1100  # parameters; beyond this a Hessian is applied, never stored
+MAX_BLOCK_CELLS = 2**22
+FLOOR = 1e-18
+
+
+@dataclass(frozen=True)
+class Centring:
+    """Parameters for features measured from `centre`. Only the intercept differs; Hessians are better conditioned."""
+
+    centre: Floats  # one for each feature
+
+    @staticmethod
+    def of(sample: EncodedBatch, fit_intercept: bool) -> Centring:
+        """The dense numeric columns' medians: unmoved by outliers, and exact for a constant column. 0 if near 0."""
+        centre = np.zeros(sample.x.width)
+        numbers = sample.batch.numbers
+        if fit_intercept and not sparse.issparse(numbers):
+            some = np.sort(sample.x.dense[:: len(sample) // 128 + 1, : numbers.shape[1]], axis=0)
+            low, median, high = (some[len(some) * quarter // 4] for quarter in (1, 2, 3))
+            centre[: some.shape[1]] = np.where(np.abs(median) < high - low, 0, median)
+        return Centring(centre)
+
+    def centred_gradient(self, gradient: Floats, sign: int = 1) -> Floats:
+        return np.vstack([gradient[:-1] - sign * np.outer(self.centre, gradient[-1]), gradient[-1]])
+
+    def raw_gradient(self, gradient: Floats) -> Floats:
+        return self.centred_gradient(gradient, -1)
+
+    def raw_step(self, step: Floats) -> Floats:
+        return np.vstack([step[:-1], step[-1] - self.centre @ step[:-1]])
+
+
+@dataclass(frozen=True)
+class Gram:
+    """In centred coordinates, with D = d + 1 columns and K outputs."""
+
+    diagonal: Floats  # D × K
+    border: Floats  # D × K: each output's row for the intercept
+    blocks: Floats | None  # K × D × D: each output's own Hessian
+    coupled: Floats | None  # DK × DK: Σ w·(x⊗c)(x⊗c)ᵀ, whose parts between outputs are minus the Hessian's
+
+    @staticmethod
+    def of(x: Design, centre: Floats, weights: Array, curvature: Array, coupling: Array | None) -> Gram:
+        """`weights` has an entry for each row, and `curvature` and `coupling` are n × K."""
+        columns, outputs = x.width + 1, curvature.shape[1]
+        weighted = curvature * weights[:, None]
+        if columns > MAX_DENSE or outputs * columns**2 > MAX_BLOCK_CELLS:
+            x = x.shifted(centre)
+            return Gram(x.squared().rmatmul(weighted), x.rmatmul(weighted), None, None)
+        blocks = np.stack([x.gram(weighted[:, k], centre) for k in range(outputs)])
+        coupled = None
+        if coupling is not None and columns * outputs <= MAX_DENSE:
+            coupled = _outer_gram(x.shifted(centre).with_ones(), coupling * namespace(weights).sqrt(weights)[:, None])
+        return Gram(np.einsum("kjj->jk", blocks), blocks[:, -1].T, blocks, coupled)
+
+    def __add__(self, other: Gram) -> Gram:
+        blocks = None if self.blocks is None else self.blocks + other.blocks  # type: ignore[operator]
+        coupled = None if self.coupled is None else self.coupled + other.coupled  # type: ignore[operator]
+        return Gram(self.diagonal + other.diagonal, self.border + other.border, blocks, coupled)
+
+    def matrix(self) -> Floats | None:
+        """The whole Hessian, in the order of `beta.ravel()`, if it is small enough to hold."""
+        columns, outputs = self.diagonal.shape
+        if self.blocks is None or columns * outputs > MAX_DENSE:
+            return None
+        whole = np.zeros((columns * outputs,) * 2) if self.coupled is None else -self.coupled
+        for k, block in enumerate(self.blocks):
+            whole[k::outputs, k::outputs] = block
+        return whole
+
+    def floor(self, centring: Centring) -> Floats:
+        """A diagonal just above the rounding of a centred gradient, so that a constant column takes no step."""
+        return FLOOR * np.outer(np.append(centring.centre, 0) ** 2, np.abs(self.diagonal[-1])) + 1e-100
+
+
+def _outer_gram(x: Array, factors: Array) -> Floats:
+    xp, size = namespace(x), x.shape[1] * factors.shape[1]
+    gram = np.zeros((size, size))
+    for start in range(0, x.shape[0], 2048):
+        span = slice(start, min(start + 2048, x.shape[0]))
+        products = xp.reshape(x[span, :, None] * factors[span, None, :], (-1, size))
+        gram += to_host(products.T @ products)
+    return gram

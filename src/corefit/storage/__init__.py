@@ -1,1 +1,0 @@
-"""Versioned files, and the plain records that they hold."""
