@@ -11,7 +11,7 @@ from corefit.cli.printing import counted, gap_figure, listed, show_facts, show_h
 from corefit.coresets.coreset import Coreset
 from corefit.design.problem import Problem, spelled
 from corefit.evaluation.result import METRICS, figure
-from corefit.models.inference import Contrasts, ratio_name
+from corefit.models.inference import Contrasts
 from corefit.models.model import Model
 from corefit.models.predictor import description
 from corefit.models.storage import ModelRecord
@@ -171,7 +171,7 @@ def _show_effects(record: ModelRecord) -> None:
     if not effects:
         show_note("No feature has an effect. If the penalty is the cause, try a smaller --alpha.")
         return
-    contrasts, ratio = Contrasts.of(record.problem), ratio_name(record.problem.objective.loss)
+    contrasts, ratio = Contrasts.of(record.problem), record.problem.objective.loss.effect_name
     scale = "" if ratio is None else f" on the log {ratio.removesuffix(' ratio')}"
     against = "" if contrasts.base is None else f" against class {contrasts.outputs[contrasts.base]}"
     show_heading(f"Largest effects{scale}{against}, per standard deviation")

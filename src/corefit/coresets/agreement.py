@@ -14,6 +14,7 @@ from corefit.design.problem import Problem, Settings, as_label, spelled
 from corefit.design.spec import ColumnSpec, is_reserved
 from corefit.design.summary import DataSummary, Moments
 from corefit.errors import CorefitError
+from corefit.losses.base import Domain
 
 Named = Sequence[tuple[str, Problem]]
 
@@ -87,7 +88,7 @@ def require_same_loss(named: Named, merged: Problem) -> None:
     loss = merged.objective.loss
     for name, problem in named:
         is_one_class = problem.settings.loss is None and len(problem.encoding.classes or ()) == 1
-        is_more_classes = problem.settings.loss is None and loss.task == "multiclass"
+        is_more_classes = problem.settings.loss is None and loss.target_domain is Domain.MANY_CLASSES
         if problem.objective.loss.name != loss.name and not (is_one_class or is_more_classes):
             raise CorefitError(
                 f"{name} is for the {problem.objective.loss} loss, but all the inputs together are for the {loss} "

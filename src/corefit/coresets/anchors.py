@@ -160,7 +160,7 @@ CAP = 30.0  # no row's q counts for more than this many times that of a directio
 
 
 def is_classified(objective: Objective) -> bool:
-    return objective.loss.task in ("binary", "multiclass")
+    return objective.loss.target_domain.has_classes
 
 
 def anchors(

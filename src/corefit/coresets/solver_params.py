@@ -11,7 +11,6 @@ from corefit.arguments import checked_number
 from corefit.arrays import Floats
 from corefit.design.problem import Problem
 from corefit.errors import CorefitError, unknown, warn
-from corefit.losses.regression import Quantile
 from corefit.penalties import ElasticNet
 
 
@@ -58,7 +57,7 @@ def _lasso(terms: _Terms) -> dict[str, Any]:
 
 def _quantile_regressor(terms: _Terms) -> dict[str, Any]:
     loss = terms.problem.objective.loss
-    quantile, steepness = (loss.q, 1) if isinstance(loss, Quantile) else (0.5, 2)
+    quantile, steepness = (0.5, 2) if loss.predicted_quantile is None else (loss.predicted_quantile, 1)
     return {"quantile": quantile, "alpha": terms.l1 / (steepness * terms.total)}
 
 

@@ -211,7 +211,7 @@ def warn_of_skipped_rows(summary: DataSummary) -> None:
 def _warn_of_guessed_loss(problem: Problem) -> None:
     """A few whole numbers may be a count or a grade, or the codes of classes."""
     labels, loss = problem.summary.labels, problem.objective.loss
-    if problem.settings.loss is not None or loss.task != "regression" or not labels:
+    if problem.settings.loss is not None or loss.target_domain.has_classes or not labels:
         return
     if problem.summary.rows >= 10 * len(labels) and all(float(label).is_integer() for label in labels):
         warn(

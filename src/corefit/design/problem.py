@@ -16,11 +16,11 @@ from corefit.design.levels import level_name
 from corefit.design.spec import MAX_CLASSES, MAX_FEATURES, ColumnSpec, is_reserved
 from corefit.design.summary import DataSummary, Label
 from corefit.errors import CorefitError, unknown
-from corefit.losses.base import Loss
+from corefit.losses.base import Domain, Loss
 from corefit.losses.margin import Logistic
 from corefit.losses.multinomial import Multinomial
 from corefit.losses.registry import as_loss
-from corefit.losses.regression import Lp, Squared
+from corefit.losses.regression import Squared
 from corefit.objective import Objective
 from corefit.penalties import Penalty, as_penalty
 
@@ -59,7 +59,7 @@ class Settings:
             raise CorefitError(f"class_weight must be 'balanced' or a dict of weights by label, not {class_weight!r}.")
         return Settings(
             chosen,
-            as_penalty(penalty, chosen.p if isinstance(chosen, Lp) else None),
+            as_penalty(penalty, None if chosen is None else chosen.residual_degree),
             checked_alphas(alpha),
             class_weight,
             positive,
@@ -69,9 +69,9 @@ class Settings:
 
     def max_labels(self, target_kind: str) -> int:
         """How many distinct values of the target are worth counting."""
-        if target_kind == "text" or (self.loss is not None and self.loss.task == "multiclass"):
+        if target_kind == "text" or (self.loss is not None and self.loss.target_domain is Domain.MANY_CLASSES):
             return MAX_CLASSES
-        return FEW_LABELS if self.loss is None or self.loss.task == "binary" else 0
+        return FEW_LABELS if self.loss is None or self.loss.target_domain is Domain.TWO_CLASSES else 0
 
 
 MAX_PARAMETERS = 20_000_000
@@ -93,6 +93,7 @@ class Problem:
         _require_rows(summary)
         loss = settings.loss or _loss_for(spec, summary)
         classes = _classes(loss, settings, spec, summary)
+        is_binary = loss.target_domain is Domain.TWO_CLASSES
         encoding = Encoding(
             spec,
             tuple(
@@ -100,7 +101,9 @@ class Problem:
             ),
             tuple(summary.numbers.mean.tolist()) if spec.missing == "mean" else None,
             classes,
-            _positive(settings.positive, classes, spec) if classes and loss.task == "binary" else None,
+            _positive(settings.positive, classes, spec)
+            if classes and loss.target_domain is Domain.TWO_CLASSES
+            else None,
         )
         _require_within_limits(encoding)
         scales = _scales(summary, encoding) if settings.standardize else None
@@ -171,7 +174,7 @@ def _loss_for(spec: ColumnSpec, summary: DataSummary) -> Loss:
 
 def _classes(loss: Loss, settings: Settings, spec: ColumnSpec, summary: DataSummary) -> tuple[Label, ...] | None:
     name = _target_name(spec)
-    if loss.task in ("regression", "count"):
+    if not loss.target_domain.has_classes:
         _require_numbers(loss, settings, spec, summary)
         return None
     if len(spec.target) > 1:
@@ -184,12 +187,12 @@ def _classes(loss: Loss, settings: Settings, spec: ColumnSpec, summary: DataSumm
             'expression that gives classes, such as "y > 0".'
         )
     classes = _present(summary)
-    if loss.task == "binary" and len(classes) > 2:
+    if loss.target_domain is Domain.TWO_CLASSES and len(classes) > 2:
         raise CorefitError(
             f"The {loss} loss takes two classes, but the target {name} has {len(classes)}: {_shown(classes, spec)}. "
             "Use the multinomial loss, or an expression that gives two classes."
         )
-    if loss.task == "multiclass" and settings.positive is not None:
+    if loss.target_domain is Domain.MANY_CLASSES and settings.positive is not None:
         raise CorefitError(f"`positive` names one of two classes, but the {loss} loss treats all classes alike.")
     return tuple(classes)
 
@@ -198,8 +201,9 @@ def _require_numbers(loss: Loss, settings: Settings, spec: ColumnSpec, summary: 
     name = _target_name(spec)
     if spec.target_kind == "text":
         raise CorefitError(f"The {loss} loss needs numbers, but the target {name} is text. Use a classification loss.")
-    if loss.task == "count" and summary.lowest_target < 0:
-        raise CorefitError(f"The {loss} loss needs a target of 0 or more, but {name} holds {summary.lowest_target:g}.")
+    domain, lowest = loss.target_domain, summary.lowest_target
+    if not domain.admits(lowest):
+        raise CorefitError(f"The {loss} loss needs a target of {domain.value}, but {name} holds {lowest:g}.")
     if settings.class_weight is not None or settings.positive is not None:
         raise CorefitError(f"`class_weight` and `positive` are for classes, but the loss for {name} is {loss}.")
 

@@ -215,8 +215,12 @@ def _require_scorable(problem: Problem, summary: DataSummary) -> None:
         raise CorefitError(f"There are no rows to score: all have a missing value, in {counts}. Fill them in.")
     if summary.weight == 0:
         raise CorefitError("Every row's weight is zero. At least one weight must be positive.")
-    if problem.objective.loss.task == "count" and summary.lowest_target < 0:
-        raise CorefitError(f"A count cannot be negative, but the target holds {summary.lowest_target:g}. Correct it.")
+    loss = problem.objective.loss
+    if not loss.target_domain.admits(summary.lowest_target):
+        raise CorefitError(
+            f"The {loss} loss needs a target of {loss.target_domain.value}, but it holds {summary.lowest_target:g}. "
+            "Correct it."
+        )
     classes, spec = problem.encoding.classes, problem.encoding.spec
     if classes is None:
         return

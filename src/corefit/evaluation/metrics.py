@@ -10,9 +10,8 @@ import numpy as np
 
 from corefit.arrays import Floats, Integers, to_host
 from corefit.design.encoded import EncodedBatch
-from corefit.losses.base import Loss
-from corefit.losses.regression import Quantile
-from corefit.models.predictor import Predictor, has_probabilities
+from corefit.losses.base import Domain, Loss
+from corefit.models.predictor import Predictor
 
 # AUC and PR-AUC from a histogram of scores, whose bins are cut at a sample's own scores.
 #
@@ -121,14 +120,23 @@ class Scorer(Protocol):
         """None for a metric that these rows do not define, as the AUC of one class."""
 
 
-def scorer_for(predictor: Predictor, pilot: EncodedBatch) -> Scorer:
+def scorer_for(predictor: Predictor, pilot: EncodedBatch, intercepts: Floats) -> Scorer:
+    """`intercepts` are those of the best model with no features."""
     loss, sample = predictor.problem.objective.loss, Outcomes.of(pilot, predictor)
-    if loss.task == "binary":
+    if loss.target_domain is Domain.TWO_CLASSES:
         bins = Bins.of(sample.z[:, 0], sample.y[:, 0] > 0, abs(predictor.beta[-1, 0]))
         return TwoClasses(loss, bins, predictor.positive_index == 1)
-    if loss.task == "regression":
-        return Quantiles(loss) if isinstance(loss, Quantile) else Numbers(np.median(sample.y, axis=0))
-    return ManyClasses(loss) if loss.task == "multiclass" else Counts(loss)
+    if loss.target_domain is Domain.MANY_CLASSES:
+        return ManyClasses(loss)
+    if loss.predicted_quantile is not None:
+        return Quantiles(loss)
+    numbers = Numbers(loss, np.median(sample.y, axis=0))
+    return Deviances(loss, intercepts, None if loss.is_count else numbers) if loss.link_name == "log" else numbers
+
+
+def expected_target(loss: Loss, z: Floats) -> Floats:
+    """The prediction in the target's units, also for a loss with a log link that leaves `mean` undefined."""
+    return np.exp(z) if loss.link_name == "log" else np.asarray(loss.mean(z))
 
 
 @dataclass(frozen=True)
@@ -141,7 +149,7 @@ class TwoClasses:
         y, z = rows.y, rows.z
         called = z > 0 if self.is_later else z >= 0
         shared = {"ranks": self.bins.count(z[:, 0], y[:, 0], rows.weights), "accuracy": rows.weights @ (called == y)}
-        if not has_probabilities(self.loss):
+        if not self.loss.has_probabilities:
             return rows.sums(called) | shared
         p = self.loss.mean(z)
         return rows.sums(p, log_loss=self.loss.value(y, z), brier=(p - y) ** 2) | shared
@@ -175,11 +183,13 @@ class ManyClasses:
 class Numbers:
     """Several responses count equally, each with its own RMSE and R²."""
 
+    loss: Loss
     centre: Floats  # a typical y, so that the variance does not cancel away
 
     def totals(self, rows: Outcomes) -> Totals:
-        residuals, centred = rows.y - rows.z, rows.y - self.centre
-        return rows.sums(rows.z, squares=residuals**2, mae=np.abs(residuals), first=centred, second=centred**2)
+        expected = expected_target(self.loss, rows.z)
+        residuals, centred = rows.y - expected, rows.y - self.centre
+        return rows.sums(expected, squares=residuals**2, mae=np.abs(residuals), first=centred, second=centred**2)
 
     def metrics(self, totals: Totals) -> Metrics:
         spread = totals["second"] - totals["first"] ** 2 / totals["weight"]
@@ -202,22 +212,47 @@ class Quantiles:
 
 
 @dataclass(frozen=True)
-class Counts:
+class Deviances:
+    """For a loss with a log link. Amounts also have the metrics of `numbers`, and counts do not."""
+
     loss: Loss
+    intercepts: Floats
+    numbers: Numbers | None
 
     def totals(self, rows: Outcomes) -> Totals:
-        y, z, offset = rows.y, rows.z, rows.offset[:, None]
-        flat = {"flat": 2 * self.loss.value(y, offset), "exposure": self.loss.mean(offset)}
-        return rows.sums(self.loss.mean(z), deviance=2 * self.loss.value(y, z), **flat)
+        loss, flat = self.loss, rows.offset[:, None] + self.intercepts
+        information = self._information(flat)
+        own = rows.sums(
+            np.exp(rows.z),
+            deviance=loss.unit_deviance(rows.y, rows.z),
+            flat_deviance=loss.unit_deviance(rows.y, flat),
+            flat_mean=np.exp(flat),
+            information=information,
+            ratios=information * rows.y * np.exp(-flat),
+        )
+        return own if self.numbers is None else self.numbers.totals(rows) | own
 
     def metrics(self, totals: Totals) -> Metrics:
-        """D² is against one rate for all rows, Y/E. Its deviance is that of the rate 1, less 2(Y·ln(Y/E) − Y + E)."""
-        actual, exposure = totals["actual"], totals["exposure"]
-        null = totals["flat"] - 2 * (actual * np.log(np.maximum(actual, 1e-300) / exposure) - actual + exposure)
-        varies = (null > 1e-12 * (totals["flat"] + exposure)).all()
+        null = totals["flat_deviance"] - self._gain_of_own_rate(totals)
+        varies = (null > 1e-12 * (totals["flat_deviance"] + totals["information"])).all()
         d2 = _explained(totals["deviance"], null) if varies else None
-        balance = _ratio(actual.sum(), totals["expected"].sum())
-        return _means(totals, "deviance") | {"d2": d2, "actual_over_expected": balance}
+        balance = _ratio(totals["actual"].sum(), totals["expected"].sum())
+        residuals = {} if self.numbers is None else self.numbers.metrics(totals)
+        return residuals | _means(totals, "deviance") | {"d2": d2, "actual_over_expected": balance}
+
+    def _information(self, z: Floats) -> Floats:
+        """The expected second derivative, μ²/variance."""
+        return np.asarray(self.loss.derivatives(np.exp(z), z)[1])
+
+    def _gain_of_own_rate(self, totals: Totals) -> Floats:
+        """How far the deviance of a group falls when it has its own intercept, which its D² is measured against.
+
+        A deviance is a Bregman divergence, so that is the deviance of the group's mean. This is exact without an
+        offset, and with one where the variance is a power of the mean. Otherwise it is right to second order.
+        """
+        z = np.log(totals["flat_mean"] / totals["weight"])[None]
+        mean = np.exp(z) * totals["ratios"] / totals["information"]
+        return np.asarray(totals["information"] * (self.loss.unit_deviance(mean, z) / self._information(z))[0])
 
 
 def _means(totals: Totals, *names: str) -> Metrics:

@@ -22,9 +22,9 @@ METRICS = {
     "r2": ("R²", "The share of the target's variance that is explained."),
     "pinball": ("pinball loss", "The mean loss that the true quantile minimises."),
     "coverage": ("coverage", "The share of targets at or below their prediction. It should equal the quantile."),
-    "deviance": ("deviance", "Mean Poisson deviance. Lower is better."),
+    "deviance": ("deviance", "Mean deviance. Lower is better."),
     "d2": ("D²", "The share of the baseline's deviance that is explained."),
-    "actual_over_expected": ("actual/expected", "Total count over total prediction. It should be 1."),
+    "actual_over_expected": ("actual/expected", "Total outcome over total prediction. It should be 1."),
 }
 
 

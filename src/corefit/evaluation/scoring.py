@@ -37,7 +37,9 @@ def measured(predictor: Predictor, context: FitContext, grouping: Grouping | Non
     flat = np.zeros_like(predictor.beta)
     flat[-1] = baseline_intercepts(context)
     with np.errstate(over="ignore", invalid="ignore"):
-        scorer, flat_scorer = (scorer_for(own, context.pilot) for own in (predictor, replace(predictor, beta=flat)))
+        scorer, flat_scorer = (
+            scorer_for(own, context.pilot, flat[-1]) for own in (predictor, replace(predictor, beta=flat))
+        )
         scored = context.rows.run(Score(predictor, scorer, flat[-1], flat_scorer, grouping))
         groups = group_figures(scored.groups, scorer, predictor)
         return Measured(scorer.metrics(scored.model), flat_scorer.metrics(scored.baseline), groups, scored)
@@ -92,13 +94,14 @@ MAX_PASSES = 4  # from the pilot's fit, which leave an error of about 1e-6 in th
 def baseline_intercepts(context: FitContext) -> Floats:
     """From the summary where the best constant follows from the mean, and otherwise by Newton's method."""
     problem, loss = context.problem, context.problem.objective.loss
-    if context.pilot.batch.offset is None and (loss.task != "regression" or loss.quadratic):
-        encoding, summary = problem.encoding, problem.summary
-        if encoding.classes is None:
-            assert summary.target is not None
-            return loss.link(summary.target.mean)
+    encoding, summary = problem.encoding, problem.summary
+    if context.pilot.batch.offset is None and encoding.classes is not None:
         wanted = encoding.classes if encoding.positive is None else (encoding.positive,)
         return loss.link(np.array([(summary.labels or {}).get(label, 0.0) for label in wanted]) / summary.weight)
+    if context.pilot.batch.offset is None and loss.predicted_statistic == "mean":
+        assert summary.target is not None
+        mean = summary.target.mean
+        return np.log(np.maximum(mean, 1e-12)) if loss.link_name == "log" else loss.link(mean)
     objective, sample = Objective(loss, as_penalty("l2", None), 0.0), _featureless(context.pilot)
     beta = solve(objective, sample, 1e-7 if isinstance(loss, NonSmoothLoss) else 1e-14).beta
     if len(sample) < context.count:
@@ -198,7 +201,7 @@ def group_figures(groups: dict[str, Totals], scorer: Scorer, predictor: Predicto
         if totals["weight"] > 0:
             figures[name] = {"rows": totals["rows"], "weight": float(totals["weight"])}
             for side in ("actual", "expected"):
-                values = (totals[side] / (1 if problem.objective.loss.task == "count" else totals["weight"])).tolist()
+                values = (totals[side] / (1 if problem.objective.loss.is_count else totals["weight"])).tolist()
                 figures[name][side] = values[0] if len(values) == 1 else dict(zip(outputs, values, strict=True))
             figures[name] |= scorer.metrics(totals)
     return figures

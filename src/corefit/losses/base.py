@@ -1,22 +1,64 @@
-"""What the solvers, the samplers and the duality bound need to know about a loss."""
+"""What the rest of corefit needs to know about a loss: its formulas, and what kind of model it makes."""
 
 from abc import ABC, abstractmethod
+from enum import Enum
+from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
+
+import numpy as np
 
 from corefit.arrays import Array, Floats, namespace
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression", "count"]
 
 
+class Domain(Enum):
+    """The values that a target may take, in the words of an error message."""
+
+    TWO_CLASSES = "two classes"
+    MANY_CLASSES = "any number of classes"
+    REAL = "any number"
+    NON_NEGATIVE = "0 or more"
+    POSITIVE = "more than 0"
+
+    @property
+    def has_classes(self) -> bool:
+        return self in (Domain.TWO_CLASSES, Domain.MANY_CLASSES)
+
+    def admits(self, lowest: float) -> bool:
+        """Whether a numeric target whose least value is `lowest` lies in the domain."""
+        return not ((self is Domain.NON_NEGATIVE and lowest < 0) or (self is Domain.POSITIVE and lowest <= 0))
+
+
+class Dispersion(Enum):
+    """The factor that turns the inverse Hessian into the covariance of the coefficients."""
+
+    FIXED = "fixed"  # 1: the loss is minus a log-likelihood
+    ESTIMATED = "estimated"  # Σ w·grad²/Σ w·hess: Pearson's estimate for half a deviance, and Huber's for his loss
+    UNDEFINED = "undefined"  # no factor makes it a covariance
+
+
+DOMAIN_OF_TASK: dict[Task, Domain] = {
+    "binary": Domain.TWO_CLASSES,
+    "multiclass": Domain.MANY_CLASSES,
+    "regression": Domain.REAL,
+    "count": Domain.NON_NEGATIVE,
+}
+
+
 class Loss(ABC):
     """A row's cost as a function of its target y and its linear predictor z.
 
     Both are n × K, on any device. A binary y is 0 or 1, and a multiclass y is one-hot.
+
+    Other code asks a loss for `target_domain`, `link_name`, `unit_deviance`, `dispersion_rule` and `effect_name`.
+    A subclass states any of them as a class attribute, and the rest follow from `task` and from its formulas.
     """
 
     task: ClassVar[Task]
     convex: ClassVar[bool] = True
     quadratic: ClassVar[bool] = False
+    probabilistic: ClassVar[bool] = False  # whether `mean` gives the probabilities of classes
 
     @property
     @abstractmethod
@@ -51,8 +93,90 @@ class Loss(ABC):
         """A constant z that suits targets with this mean: where a solver starts."""
         return mean
 
+    @cached_property
+    def target_domain(self) -> Domain:
+        return DOMAIN_OF_TASK[self.task]
+
+    @cached_property
+    def link_name(self) -> str | None:
+        """The function that takes a prediction to its z, such as "identity", "log" or "logit".
+
+        None stands for a function without a name, and for a z that is only a score. Unless a subclass states it, it
+        is recognised from `mean`, or else from the z at which a row's loss is least.
+        """
+        if self.target_domain is Domain.MANY_CLASSES:
+            return "softmax"
+        z = np.array([[-0.7], [0.4], [1.3]])
+        with np.errstate(all="ignore"):
+            mean = self.mean(z)
+            if self.target_domain is Domain.TWO_CLASSES:
+                return "logit" if self.probabilistic and np.allclose(mean, 1 / (1 + np.exp(-z))) else None
+            if not np.array_equal(mean, z):
+                return "log" if np.allclose(mean, np.exp(z)) else None
+            below, above = (self.derivatives(np.exp(z), z + step)[0] for step in (-1e-3, 1e-3))
+        return "log" if (below < 0).all() and (above > 0).all() else "identity"
+
+    def unit_deviance(self, y: Floats, z: Floats) -> Floats:
+        """Twice the amount by which each row's loss exceeds that of a perfect prediction."""
+        if self.target_domain.has_classes:
+            return np.asarray(2 * self.value(y, z))
+        perfect = np.log(np.maximum(y, 1e-300)) if self.link_name == "log" else self.link(y)
+        return np.asarray(2 * (self.value(y, z) - self.value(y, perfect)))
+
+    @cached_property
+    def dispersion_rule(self) -> Dispersion:
+        if self.target_domain.has_classes:
+            return Dispersion.FIXED if self.has_probabilities else Dispersion.UNDEFINED
+        return Dispersion.FIXED if self.is_count else Dispersion.ESTIMATED
+
+    @cached_property
+    def effect_name(self) -> str | None:
+        """What exp(coefficient) is called, if it means anything."""
+        if self.link_name == "log":
+            return "rate ratio" if self.is_count else "mean ratio"
+        return "odds ratio" if self.link_name in ("logit", "softmax") else None
+
+    @cached_property
+    def predicted_statistic(self) -> str | None:
+        """What a prediction estimates of a numeric target, such as "mean" or "median", if that has a name."""
+        return "mean" if self.is_count else None
+
+    @cached_property
+    def predicted_quantile(self) -> float | None:
+        """The share of targets that should lie below their predictions, for a loss that is judged by it."""
+        return None
+
+    @cached_property
+    def residual_degree(self) -> float | None:
+        """p for a loss that is |y − z|ᵖ."""
+        return None
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.probabilistic or self.target_domain is Domain.MANY_CLASSES
+
+    @cached_property
+    def is_count(self) -> bool:
+        """Whether the target counts events, so that totals and rates describe it better than residuals do."""
+        return getattr(self, "task", None) == "count"
+
     def __str__(self) -> str:
         return self.name
+
+
+class LogLink(Loss):
+    """Half the deviance of a family whose mean is eᶻ, such as the Poisson or the gamma."""
+
+    task: ClassVar[Task] = "regression"
+    target_domain = Domain.NON_NEGATIVE
+    link_name = "log"
+    predicted_statistic = "mean"
+
+    def mean(self, z: Array) -> Array:
+        return namespace(z).exp(z)
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(np.maximum(mean, 1e-12))
 
 
 def entropy_term(p: Array) -> Array:

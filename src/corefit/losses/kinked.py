@@ -4,11 +4,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 from corefit.arrays import Array, Floats, namespace
-from corefit.losses.base import Loss
+from corefit.losses.base import Dispersion, Domain, Loss
 
 
 class NonSmoothLoss(Loss):
     """A convex loss whose curvature is unbounded where the residual r is 0. Rounding puts √(r² + width²) for |r|."""
+
+    dispersion_rule = Dispersion.UNDEFINED
 
     @abstractmethod
     def residual(self, y: Array, z: Array) -> Array: ...
@@ -70,6 +72,10 @@ class SmoothedLoss(Loss):
     @property
     def name(self) -> str:
         return self.exact.name
+
+    @property
+    def target_domain(self) -> Domain:
+        return self.exact.target_domain
 
     def value(self, y: Array, z: Array) -> Array:
         return self.exact.rounded_value(y, z, self.width)

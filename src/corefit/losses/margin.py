@@ -19,7 +19,6 @@ class Margin(Loss):
     """loss = f(t) for a non-decreasing f."""
 
     task: ClassVar[Task] = "binary"
-    probabilistic: ClassVar[bool] = False
 
     @abstractmethod
     def f(self, t: Array) -> Array: ...
@@ -55,6 +54,7 @@ class Logistic(Margin):
 
     name = "logistic"
     probabilistic = True
+    link_name = "logit"
 
     def f(self, t: Array) -> Array:
         xp = namespace(t)

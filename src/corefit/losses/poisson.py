@@ -6,11 +6,11 @@ from typing import ClassVar
 import numpy as np
 
 from corefit.arrays import Array, Floats, namespace
-from corefit.losses.base import Loss, Task, entropy_term
+from corefit.losses.base import LogLink, Task, entropy_term
 
 
 @dataclass(frozen=True)
-class Poisson(Loss):
+class Poisson(LogLink):
     """Half the deviance: y·ln(y/μ) − y + μ, with μ = eᶻ."""
 
     name = "poisson"
@@ -29,8 +29,5 @@ class Poisson(Loss):
     def feasible(self, y: Array, u: Array) -> Array:
         return namespace(u).maximum(u, -y)
 
-    def mean(self, z: Array) -> Array:
-        return namespace(z).exp(z)
-
-    def link(self, mean: Floats) -> Floats:
-        return np.log(np.maximum(mean, 1e-12))
+    def unit_deviance(self, y: Floats, z: Floats) -> Floats:
+        return np.asarray(2 * self.value(y, z))

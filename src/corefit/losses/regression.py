@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from corefit.arrays import Array, namespace
+from corefit.arrays import Array, Floats, namespace
 from corefit.errors import CorefitError
 from corefit.losses.base import Loss, Task
 from corefit.losses.kinked import NonSmoothLoss, Pinball
@@ -18,6 +18,7 @@ class Lp(Loss):
 
     p: float
     task: ClassVar[Task] = "regression"
+    link_name = "identity"
 
     def __post_init__(self) -> None:
         if not 1 <= self.p < math.inf:
@@ -26,6 +27,10 @@ class Lp(Loss):
     @property
     def name(self) -> str:
         return f"lp:{self.p:.15g}"
+
+    @property
+    def residual_degree(self) -> float:
+        return self.p
 
     def value(self, y: Array, z: Array) -> Array:
         return namespace(z).abs(y - z) ** self.p
@@ -52,12 +57,17 @@ class Squared(Lp):
     p: float = 2.0
     name = "squared"
     quadratic = True
+    predicted_statistic = "mean"
 
     def value(self, y: Array, z: Array) -> Array:
         return (y - z) ** 2
 
     def derivatives(self, y: Array, z: Array) -> tuple[Array, Array]:
         return 2 * (z - y), namespace(z).full_like(z, 2.0)
+
+    def unit_deviance(self, y: Floats, z: Floats) -> Floats:
+        """The normal deviance is the loss itself, since this loss is not halved."""
+        return (y - z) ** 2
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class Absolute(Pinball, Lp):
     p: float = 1.0
     name = "absolute"
     steepness = 2.0
+    predicted_statistic = "median"
 
     def tilt(self, y: Array) -> float:
         return 0.0
@@ -95,6 +106,7 @@ class Quantile(Pinball):
 
     q: float
     task: ClassVar[Task] = "regression"
+    link_name = "identity"
 
     def __post_init__(self) -> None:
         if not 0 < self.q < 1:
@@ -103,6 +115,14 @@ class Quantile(Pinball):
     @property
     def name(self) -> str:
         return f"quantile:{self.q:.15g}"
+
+    @property
+    def predicted_statistic(self) -> str:
+        return f"{self.q:g} quantile"
+
+    @property
+    def predicted_quantile(self) -> float:
+        return self.q
 
     def tilt(self, y: Array) -> float:
         return 2 * self.q - 1
@@ -114,6 +134,7 @@ class Huber(Loss):
 
     threshold: float
     task: ClassVar[Task] = "regression"
+    link_name = "identity"
 
     def __post_init__(self) -> None:
         if not 0 < self.threshold < math.inf:

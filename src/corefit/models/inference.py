@@ -16,9 +16,8 @@ from corefit.design.encoded import EncodedBatch
 from corefit.design.encoding import Category
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import RESERVED
-from corefit.losses.base import Loss
+from corefit.losses.base import Dispersion
 from corefit.losses.kinked import NonSmoothLoss
-from corefit.losses.margin import Margin
 from corefit.penalties import ElasticNet
 from corefit.solvers.hessian import DenseHessian, Hessian
 from corefit.solvers.linalg import unit_cholesky
@@ -29,19 +28,12 @@ ROUGHEST_CURVATURE = 0.3  # the relative sampling errors past which a sample's e
 ROUGHEST_DISPERSION = 0.1
 
 
-def ratio_name(loss: Loss) -> str | None:
-    """What exp(coefficient) is, for a loss that is minus a log-likelihood of classes or counts."""
-    if loss.task == "multiclass" or (isinstance(loss, Margin) and loss.probabilistic):
-        return "odds ratio"
-    return "rate ratio" if loss.task == "count" else None
-
-
 def objection(problem: Problem) -> str | None:
     """Why this objective has no standard errors, if it has none."""
     objective, loss = problem.objective, problem.objective.loss
     if isinstance(loss, NonSmoothLoss):
         return f"the {loss} loss has a corner, so its curvature does not give them"
-    if loss.task != "regression" and ratio_name(loss) is None:
+    if loss.dispersion_rule is Dispersion.UNDEFINED:
         return f"the {loss} loss is not a likelihood. The logistic loss has them"
     if objective.alpha > 0 and objective.penalty != ElasticNet(0.0):
         return f"the usual ones do not hold under the {objective.penalty} penalty. The l2 penalty has them"
@@ -65,7 +57,7 @@ def standard_errors(problem: Problem, solution: Solution, sample: EncodedBatch) 
     ridge = problem.objective.penalty_curvature(beta, np.zeros_like(beta))
     with np.errstate(all="ignore"):
         variances, freedom = _variances(problem, curvature, ridge)
-        if problem.objective.loss.task == "regression":
+        if problem.objective.loss.dispersion_rule is Dispersion.ESTIMATED:
             variances *= _dispersion(problem, solution, sample, freedom / beta.shape[1])
         variances[_is_rough(problem, curvature, beta, sample)] = 0
     return np.sqrt(np.where(np.isfinite(variances) & (variances > 0), variances, 0))

@@ -13,12 +13,7 @@ from corefit.design.matrix import Design
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import is_reserved
 from corefit.errors import CorefitError
-from corefit.losses.base import Loss
-from corefit.losses.regression import Absolute, Quantile, Squared
-
-
-def has_probabilities(loss: Loss) -> bool:
-    return loss.task == "multiclass" or getattr(loss, "probabilistic", False)
+from corefit.losses.base import Domain
 
 
 def feature_weights(problem: Problem) -> list[Floats]:
@@ -68,15 +63,16 @@ class Predictor:
     def probabilities(self, z: Array) -> Array:
         """A column for each class, in their sorted order."""
         loss = self.problem.objective.loss
-        if loss.task == "multiclass":
+        if loss.target_domain is Domain.MANY_CLASSES:
             return loss.mean(z)
         pair = [loss.mean(-z), loss.mean(z)]
         return namespace(z).concat(pair if self.positive_index else pair[::-1], axis=1)
 
     def require_probabilities(self) -> None:
         loss = self.problem.objective.loss
-        if not has_probabilities(loss):
-            remedy = "decision_function for scores, or fit the logistic loss" if loss.task == "binary" else "predict"
+        if not loss.has_probabilities:
+            is_score = loss.target_domain.has_classes
+            remedy = "decision_function for scores, or fit the logistic loss" if is_score else "predict"
             raise CorefitError(f"The {loss} loss has no probabilities of classes. Use {remedy}.")
 
     @property
@@ -128,17 +124,15 @@ def description(problem: Problem) -> str:
     if spec.target_kind == "boolean" and is_condition:
         event = name if encoding.positive else f"not ({name})"
     share = (summary.labels or {}).get(encoding.positive, 0.0) / summary.weight
-    subject = f"P({event})" if has_probabilities(loss) else f"whether {event}"
+    subject = f"P({event})" if loss.has_probabilities else f"whether {event}"
     return f"{subject}, {percent(share)} of {'rows' if spec.weights is None else 'the weight'}"
 
 
 def _of_numbers(problem: Problem, name: str) -> str:
     loss, moments, exposure = problem.objective.loss, problem.summary.target, problem.encoding.spec.exposure
-    if isinstance(loss, Quantile):
-        return f"the {loss.q:g} quantile of {name}"
-    if isinstance(loss, Absolute):
-        return f"the median of {name}"
-    subject = f"the mean of {name}" if isinstance(loss, Squared) or loss.task == "count" else name
+    subject = name if loss.predicted_statistic is None else f"the {loss.predicted_statistic} of {name}"
+    if loss.predicted_statistic not in (None, "mean"):
+        return subject
     if exposure is not None:
         subject += f" given {'the exposure' if is_reserved(exposure) else exposure}"
     return subject if moments is None or len(moments.mean) > 1 else f"{subject}, {_rounded(moments.mean[0])} on average"

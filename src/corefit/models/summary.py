@@ -16,7 +16,8 @@ from corefit.design.problem import Problem, spelled
 from corefit.design.spec import RESERVED
 from corefit.engines.dataset import is_bulk
 from corefit.errors import unknown
-from corefit.models.inference import Contrasts, objection, ratio_name
+from corefit.losses.base import Dispersion
+from corefit.models.inference import Contrasts, objection
 from corefit.models.storage import ModelRecord
 from corefit.printable import WIDTH, printable
 from corefit.solvers.gram import MAX_DENSE
@@ -77,7 +78,7 @@ class Summary:
 def summary_of(record: ModelRecord) -> Summary:
     problem, objective = record.problem, record.problem.objective
     contrasts = Contrasts.of(problem)
-    ratio = ratio_name(objective.loss)
+    ratio = objective.loss.effect_name
     terms = tuple(_terms(record, contrasts, ratio is not None))
     base = None if contrasts.base is None else contrasts.outputs[contrasts.base]
     title = f"{_subject(problem)}: {objective.loss} loss, {objective.penalty} penalty, alpha {objective.alpha:.4g}"
@@ -146,10 +147,10 @@ def _unstored(problem: Problem) -> str:
 
 
 def _assumption(problem: Problem) -> str:
-    return {
-        "regression": "independent residuals of one spread",
-        "count": "independent counts whose variance is their mean",
-    }.get(problem.objective.loss.task, "independent rows")
+    loss = problem.objective.loss
+    if loss.dispersion_rule is Dispersion.ESTIMATED:
+        return f"independent {'residuals of one spread' if loss.link_name == 'identity' else 'rows of one dispersion'}"
+    return "independent counts whose variance is their mean" if loss.is_count else "independent rows"
 
 
 @dataclass(frozen=True)

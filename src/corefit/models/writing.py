@@ -29,7 +29,7 @@ from corefit.io.partitions import Partition
 from corefit.io.paths import written_whole
 from corefit.io.roles import Roles
 from corefit.models.prediction import Apply, Remarks, open_new, refuse_overwriting
-from corefit.models.predictor import Predictor, has_probabilities
+from corefit.models.predictor import Predictor
 from corefit.models.storage import ModelRecord
 from corefit.parallel import ordered_map
 
@@ -150,7 +150,7 @@ def prediction_columns(predictor: Predictor, z: Floats) -> dict[str, pa.Array]:
         names, labels = several if len(several) > 1 else ["prediction"], {}
     else:
         shown = predictor.class_names if z.shape[1] > 1 else [predictor.class_names[predictor.positive_index]]
-        names = [f"probability_{name}" for name in shown] if has_probabilities(loss) else ["score"]
+        names = [f"probability_{name}" for name in shown] if loss.has_probabilities else ["score"]
         known = strings(classes.tolist()) if classes.dtype.kind == "U" else to_arrow(classes)
         labels = {"prediction": known.take(to_arrow(predictor.class_indices(z), valid))}
     return labels | {name: to_arrow(column, valid) for name, column in zip(names, numbers.T, strict=True)}

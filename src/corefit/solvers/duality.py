@@ -12,7 +12,7 @@ import numpy as np
 
 from corefit.arrays import Array, Floats, namespace, to_device_of, to_host
 from corefit.design.encoded import EncodedBatch, Rows
-from corefit.losses.base import Loss
+from corefit.losses.base import Domain, Loss
 from corefit.objective import Objective
 from corefit.solvers.derivatives import slope_change
 from corefit.solvers.gram import Centring
@@ -32,7 +32,7 @@ def lower_bound(objective: Objective, rows: Rows, sample: EncodedBatch, near: So
     centring = Centring.of(sample, objective.fit_intercept)
     point = DualPoint(objective.loss, near.loss, *settle(objective, rows, sample, near))
     totals = rows.run(GroupSums(point))
-    factors = _class_factors(totals) if objective.loss.task == "multiclass" else _side_factors(totals)
+    factors = _class_factors(totals) if objective.loss.target_domain is Domain.MANY_CLASSES else _side_factors(totals)
     if not objective.fit_intercept:
         factors = np.ones_like(factors)
     value, gradient = rows.run(DualSums(point, factors))
@@ -75,7 +75,7 @@ class DualPoint:
         y, z = block.y, block.linear(self.beta)
         grad = self.smooth.derivatives(y, z)[0] + slope_change(self.smooth, y, z, block.x.matmul(self.step))
         u, xp = self.loss.feasible(y, grad), namespace(z)
-        if self.loss.task == "multiclass":
+        if self.loss.target_domain is Domain.MANY_CLASSES:
             return u, y[:, None, :]
         return u, xp.astype(xp.stack([u > 0, u < 0], axis=2), u.dtype)
 
@@ -88,7 +88,7 @@ class GroupSums:
 
     def __call__(self, block: EncodedBatch) -> Floats:
         u, groups = self.point(block.widened())
-        if self.point.loss.task == "multiclass":
+        if self.point.loss.target_domain is Domain.MANY_CLASSES:
             return to_host(block.weigh(u).T @ groups[:, 0, :])
         return to_host(namespace(u).sum(block.weigh(u)[:, :, None] * groups, axis=0))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from corefit.arrays import Floats
 from corefit.design.encoded import EncodedBatch, Rows
-from corefit.losses.base import Loss
+from corefit.losses.base import Domain, Loss
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.losses.margin import Logistic
 from corefit.objective import Objective
@@ -259,4 +259,4 @@ def broad_width(loss: Loss, sample: EncodedBatch, beta: Floats) -> float:
         return 0.0
     sizes = np.abs(loss.residual(sample.y, sample.linear(beta)))
     typical = max(float(np.median(sizes)), 0.05 * float(np.mean(sizes))) or 1.0
-    return (min(typical, 1.0) if loss.task == "binary" else typical) / 4
+    return (min(typical, 1.0) if loss.target_domain is Domain.TWO_CLASSES else typical) / 4

@@ -18,11 +18,11 @@ from corefit.design.encoded import EncodedBatch
 from corefit.design.problem import Problem, spelled
 from corefit.errors import CorefitWarning
 from corefit.evaluation.gap import measure_gap
-from corefit.evaluation.metrics import Outcomes, Totals
+from corefit.evaluation.metrics import Outcomes, Totals, expected_target
 from corefit.evaluation.result import figure
-from corefit.losses.base import Loss
+from corefit.losses.base import Domain, Loss
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
-from corefit.models.predictor import Predictor, feature_weights, has_probabilities, percent
+from corefit.models.predictor import Predictor, feature_weights, percent
 from corefit.solvers.derivatives import Values
 from corefit.solvers.newton import broad_width, solve
 from corefit.solvers.preconditioner import Preconditioner
@@ -218,11 +218,12 @@ class _Binned:
     def view(self, rows: Outcomes) -> tuple[Floats, Floats, Floats]:
         """Each row's weight, outcome and prediction."""
         loss = self.predictor.problem.objective.loss
-        if loss.task == "multiclass":
+        if loss.target_domain is Domain.MANY_CLASSES:
             likeliest = np.take_along_axis(rows.y, rows.z.argmax(axis=1)[:, None], axis=1)
             return rows.weights, likeliest[:, 0], loss.mean(rows.z).max(axis=1)
-        exposure = loss.mean(rows.offset) if loss.task == "count" else 1.0
-        return rows.weights * exposure, rows.y[:, 0] / exposure, np.nan_to_num(loss.mean(rows.z[:, 0]) / exposure)
+        exposure = np.exp(rows.offset) if loss.is_count else 1.0
+        expected = expected_target(loss, rows.z[:, 0])
+        return rows.weights * exposure, rows.y[:, 0] / exposure, np.nan_to_num(expected / exposure)
 
     def __call__(self, block: EncodedBatch) -> tuple[Floats, Floats]:
         weight, actual, expected = self.view(Outcomes.of(block, self.predictor))
@@ -287,7 +288,7 @@ def _outcomes(predictor: Predictor, block: EncodedBatch) -> tuple[list[str], lis
         return [figure(y) for y in block.y[:, 0]], [figure(mean) for mean in loss.mean(z)[:, 0]]
     actual = [names[at] for at in predictor.class_indices(2 * block.y - 1)]
     called = [names[at] for at in predictor.class_indices(z)]
-    if has_probabilities(loss):
+    if loss.has_probabilities:
         chances = [percent(p) if p < 0.999 else ">99.9%" for p in predictor.probabilities(z).max(axis=1)]
         called = [f"{name} ({chance})" for name, chance in zip(called, chances, strict=True)]
     return actual, called

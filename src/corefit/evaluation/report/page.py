@@ -23,6 +23,7 @@ from corefit.evaluation.report.diagnostics import (
 )
 from corefit.evaluation.report.plots import gap_against_size, quality_plots, weight_spread
 from corefit.evaluation.result import METRICS, Evaluation, figure, group_table, rounded_up
+from corefit.losses.base import Domain
 from corefit.models.summary import largest_effects
 from corefit.solvers.duality import why_unprovable
 
@@ -74,7 +75,7 @@ def _facts(examined: Examined) -> dict[str, str]:
 def _quality(examined: Examined) -> dict[str, Any]:
     evaluation, problem, totals = examined.evaluation, examined.context.problem, examined.measured.scored.model
     held, cards = examined.record.holdout, []
-    if problem.objective.loss.task == "multiclass":
+    if problem.objective.loss.target_domain is Domain.MANY_CLASSES:
         caption = "Recall is the share of a class that is found; precision, the share of its predictions that is right."
         cards.append(Card("By class", caption, by_class(problem, totals)))
     if evaluation.by is not None:

@@ -21,8 +21,8 @@ from corefit.design.problem import Problem
 from corefit.evaluation.gap import RESOLUTION
 from corefit.evaluation.metrics import Histogram, Totals
 from corefit.evaluation.report.diagnostics import Profile, Trials
-from corefit.losses.regression import Quantile
-from corefit.models.predictor import has_probabilities, percent, target_label
+from corefit.losses.base import Domain
+from corefit.models.predictor import percent, target_label
 from corefit.printable import printable
 
 BLUE, ORANGE, GREY, INK = "#2563c9", "#d9730d", "#8b94a3", "#1d2533"
@@ -84,24 +84,24 @@ WIDE = 5.4  # inches, for two plots in a row
 
 def quality_plots(problem: Problem, totals: Totals, profile: Profile) -> list[Plot]:
     loss = problem.objective.loss
-    if loss.task == "binary":
+    if loss.target_domain is Domain.TWO_CLASSES:
         ranks = [] if totals["ranks"].auc() is None else [_roc(totals["ranks"]), _precision(totals["ranks"])]
-        if has_probabilities(loss):
+        if loss.has_probabilities:
             return [*ranks, _calibration(profile, "predicted probability", "share that is positive", 3.5)]
         return [*ranks, _by_score(profile)]
-    if loss.task == "multiclass":
+    if loss.target_domain is Domain.MANY_CLASSES:
         return [
             _calibration(profile, "probability of the likeliest class", "share that is right", WIDE),
             _selective(profile),
         ]
     several = problem.encoding.outputs > 1
     name = "first response" if several else target_label(problem)
-    if loss.task == "count":
+    if loss.is_count:
         name = name if problem.encoding.spec.exposure is None else "rate"
         lift = [_concentration(profile)] if profile.actual.any() else []
         return [_calibration(profile, f"predicted {name}", f"actual {name}", WIDE), *lift]
-    if isinstance(loss, Quantile):
-        return [_coverage(profile, loss.q, name), _residuals(profile, name)]
+    if loss.predicted_quantile is not None:
+        return [_coverage(profile, loss.predicted_quantile, name), _residuals(profile, name)]
     return [_calibration(profile, f"predicted {name}", f"mean actual {name}", WIDE), _residuals(profile, name)]
 
 
