@@ -1,4 +1,4 @@
-"""The one error and the one warning that corefit raises for a user's input."""
+"""The errors and the one warning that corefit raises for a user's input."""
 
 import difflib
 import sys
@@ -8,6 +8,18 @@ from collections.abc import Iterable
 
 class CorefitError(ValueError):
     """A mistake in the input or the arguments. The message names the cause and the remedy."""
+
+
+class MissingColumnError(CorefitError):
+    """An input lacks the column named `column`."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
+class NoRowsError(CorefitError):
+    """An input has no rows from which to choose its columns."""
 
 
 class CorefitWarning(UserWarning):

@@ -13,7 +13,7 @@ class Rows:
     def __init__(self, data, target=None, *, screened=False, weights=None, offset=None, exposure=None, **options):
         self.reading = open_rows(data, Roles(target, weights, offset, exposure), **options)
         self.spec = self.reading.spec
-        batches = [batch for part in self.reading.parts for batch in part.batches()]
+        batches = [batch for part in self.reading.partitions for batch in part.batches()]
         if screened:
             batches = [screen(batch, self.spec, self.reading.sources)[0] for batch in batches]
         self.batch = RawBatch.concat(batches)

@@ -257,7 +257,7 @@ def test_a_keyword_as_a_name_is_told_to_be_quoted(read):
 
 
 def test_an_expression_does_not_depend_on_the_machines_zone():
-    code = "from corefit.data.expressions import compute; print(compute('hour(to_timestamp(0))', {}, 1)[0])"
+    code = "from corefit.io.expressions import compute; print(compute('hour(to_timestamp(0))', {}, 1)[0])"
     assert (
         subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"TZ": "Asia/Bangkok"}).strip() == b"0"
     )

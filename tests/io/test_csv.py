@@ -195,10 +195,10 @@ def test_spooled_and_lazy_parts_agree_and_pickle(read, write, small_chunks, monk
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     table = Table(write("a,y\n" + "".join(f"{row}.5,{row % 2}\n" for row in range(900))), where="a > 100")
     spooled, lazy = read(table, "y"), read(table, "y", spool=False)
-    assert len(spooled.reading.parts) > len(lazy.reading.parts) == 1
+    assert len(spooled.reading.partitions) > len(lazy.reading.partitions) == 1
     for rows in (spooled, lazy):
         assert rows.positions == list(range(100, 900))
-        parts = pickle.loads(pickle.dumps(rows.reading.parts))
+        parts = pickle.loads(pickle.dumps(rows.reading.partitions))
         again = np.concatenate([batch.numbers[:, 0] for part in parts for batch in part.batches()])
         assert rows["a"] == again.tolist() == [row + 0.5 for row in range(100, 900)]
     assert list(tmp_path.glob("corefit-*"))
@@ -214,15 +214,15 @@ def test_standard_input(read, monkeypatch, keeps):
     assert (rows.reading.sources, rows.reading.once) == (("stdin",), not keeps)
     if not keeps:
         with pytest.raises(CorefitError, match="only once"):
-            list(rows.reading.parts[0].batches())
+            list(rows.reading.partitions[0].batches())
 
 
 def test_heavy_libraries_load_only_when_needed(write):
     script = f"""
 import sys, numpy
-from corefit.data.reading import Roles, open_rows
+from corefit.io.opening import Roles, open_rows
 def read(*arguments):
-    [list(part.batches()) for part in open_rows(*arguments).parts]
+    [list(part.batches()) for part in open_rows(*arguments).partitions]
 read(numpy.eye(3), Roles(["a", "b", "a"]))
 assert "pyarrow" not in sys.modules
 read({write(CLEAN)!r}, Roles("y"))

@@ -61,7 +61,7 @@ def test_every_format_gives_the_same_rows(read, tmp_path, kind):
     assert rows["city"] == [CITIES[row] or "(missing)" for row in kept]
     assert rows["grade"][:3] == ["0", "1", "0"]
     assert (rows.spec.target_kind, rows.target) == ("boolean", (X[kept] > 0).tolist())
-    parts = pickle.loads(pickle.dumps(rows.reading.parts))
+    parts = pickle.loads(pickle.dumps(rows.reading.partitions))
     assert len(parts) > 1
     assert sum(len(batch) for part in parts for batch in part.batches()) == len(kept)
 

@@ -35,10 +35,10 @@ def with_cell(value):
 def test_a_float_matrix_is_not_copied():
     matrix = np.zeros((200_000, 2), np.float32)
     reading = open_rows(matrix, Roles(np.zeros(200_000)))
-    batches = [batch for part in reading.parts for batch in part.batches()]
+    batches = [batch for part in reading.partitions for batch in part.batches()]
     assert all(np.shares_memory(batch.numbers, matrix) for batch in [reading.whole, *batches])
     assert np.concatenate([batch.positions for batch in batches]).tolist() == list(range(200_000))
-    travelled = pickle.dumps(reading.parts[1])
+    travelled = pickle.dumps(reading.partitions[1])
     assert len(travelled) < matrix.nbytes
     assert next(pickle.loads(travelled).batches()).position == batches[1].position
 
@@ -46,7 +46,7 @@ def test_a_float_matrix_is_not_copied():
 @pytest.mark.parametrize("kind", KINDS)
 def test_integers_and_roles(kind):
     reading = open_rows(KINDS[kind](X.astype(int)), Roles([0, 1, 1, 0], [1, 2, 3, 4], np.ones(4), [1, 2, 4, 8]))
-    (batch,) = reading.parts[0].batches()
+    (batch,) = reading.partitions[0].batches()
     assert reading.whole is None
     np.testing.assert_array_equal(host(batch.numbers), X, strict=True)
     assert type(batch.weights) is (strict.asarray(0).__class__ if kind == "device" else np.ndarray)

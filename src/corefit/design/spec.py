@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from corefit.errors import CorefitError, unknown
+from corefit.errors import CorefitError, MissingColumnError, unknown
 
 RESERVED = "_corefit_"
 WEIGHT = f"{RESERVED}weight"  # the column of a coreset's weights
@@ -42,7 +42,8 @@ class Names:
     def require(self, name: str, source: str) -> str:
         found = self.find(name)
         if found is None:
-            raise CorefitError(f"{source}: {unknown('column', name, (n for n in self._exact if not is_reserved(n)))}")
+            offered = (other for other in self._exact if not is_reserved(other))
+            raise MissingColumnError(f"{source}: {unknown('column', name, offered)}", name)
         return found
 
 

@@ -25,7 +25,7 @@ class MapReduce(Generic[State]):
     task: Pass[Any, State]
     prepare: Callable[[Any], Any]  # None from it skips the batch
 
-    def __call__(self, part: Partition) -> State | None:
+    def __call__(self, part: Partition[Any]) -> State | None:
         state = None
         with np.errstate(over="ignore", invalid="ignore"):  # a trial step may overflow, and is then refused
             for batch in part.batches():

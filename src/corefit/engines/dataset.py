@@ -29,7 +29,7 @@ class Scanner:
         self.passes = 0
 
     def scan(self, task: Pass[Any, State], prepare: Callable[[Any], Any], parts: Sequence[Any] | None = None) -> State:
-        parts = self.reading.parts if parts is None else parts
+        parts = self.reading.partitions if parts is None else parts
         self.passes += 1
         with progress_bar(f"Pass {self.passes}", len(parts), self.progress) as advance:
             state = self.engine.fold(MapReduce(task, prepare), parts, advance)

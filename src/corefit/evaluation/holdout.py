@@ -53,8 +53,8 @@ class Holdout:
 
 
 def _side(scanner: Scanner, rule: Rule, held: bool) -> Scanner:
-    parts = [_Side(part, rule, held) for part in scanner.reading.parts]
-    side = Scanner(replace(scanner.reading, parts=parts, whole=None), scanner.engine, scanner.progress)
+    parts = [_Side(part, rule, held) for part in scanner.reading.partitions]
+    side = Scanner(replace(scanner.reading, partitions=parts, whole=None), scanner.engine, scanner.progress)
     side.passes = scanner.passes
     return side
 
@@ -63,7 +63,7 @@ def _side(scanner: Scanner, rule: Rule, held: bool) -> Scanner:
 class _Side:
     """A part's rows on one side of the split. They keep their places in the input."""
 
-    part: Partition
+    part: Partition[RawBatch]
     rule: Rule
     held: bool
 

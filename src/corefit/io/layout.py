@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from corefit.design.spec import RESERVED, ColumnSpec, Names
-from corefit.errors import CorefitError
+from corefit.errors import CorefitError, MissingColumnError
 from corefit.io.expressions import columns_in
 
 AS_READ = "as read"
@@ -63,8 +63,8 @@ class Scope:
         for name in columns_in(expression):
             try:
                 column = self.name(name)
-            except CorefitError as error:
-                raise CorefitError(f"{error} In an expression, text goes in single quotes.") from None
+            except MissingColumnError as error:
+                raise MissingColumnError(f"{error} In an expression, text goes in single quotes.", name) from None
             first = spellings.setdefault(name.encode(errors="replace").lower(), name)
             if self.name(first) != column:
                 raise CorefitError(

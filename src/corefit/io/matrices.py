@@ -11,7 +11,7 @@ from corefit.arrays import Array, is_device_array, namespace, to_device_of, to_h
 from corefit.design.batch import Factor, RawBatch
 from corefit.design.spec import ColumnSpec, check_features, matrix_names
 from corefit.errors import CorefitError
-from corefit.io.partitions import Reading, batch_rows, part_spans, spans
+from corefit.io.partitions import Reading, batch_rows, partition_spans, spans
 from corefit.io.roles import Assigned, target_kind, unmasked, with_exposure
 from corefit.io.table import Table
 
@@ -31,7 +31,7 @@ class MatrixPartition:
             yield batch if _is_float(batch.numbers) else replace(batch, numbers=_as_float(batch.numbers))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Only this part's rows travel."""
+        """Only this partition's rows travel."""
         return MatrixPartition, (self.whole.slice(self.span.start, self.span.stop), range(len(self.span)), self.rows)
 
 
@@ -96,7 +96,7 @@ def open_matrices(
     assert spec is not None
     roles.check_length(sum(matrix.shape[0] for _, matrix in named))
     spec = roles_recorded(spec, roles, known)
-    parts, start = [], 0
+    partitions, start = [], 0
     for source, (name, matrix) in enumerate(named):
         count = matrix.shape[0]
         columns = {role: _cut(values, slice(start, start + count), matrix) for role, values in roles.arrays.items()}
@@ -104,20 +104,20 @@ def open_matrices(
         if "exposure" in columns:
             offset = with_exposure(offset, columns["exposure"], name, position)
         whole = RawBatch(matrix, (), columns.get("target"), columns.get("weights"), offset, source, position)
-        parts += _parts(whole)
+        partitions += _partitions(whole)
         start += count
     is_whole = len(named) == 1 and _is_float(whole.numbers)
-    return Reading(spec, parts, tuple(name for name, _ in named), whole if is_whole else None)
+    return Reading(spec, partitions, tuple(name for name, _ in named), whole if is_whole else None)
 
 
-def _parts(whole: RawBatch) -> list[MatrixPartition]:
+def _partitions(whole: RawBatch) -> list[MatrixPartition]:
     """An accelerator gets large batches from one thread, since each operation there has a fixed cost."""
     matrix, count = whole.numbers, len(whole)
     if is_device_array(matrix) and is_accelerated(matrix):
         rows = min(max(ACCELERATOR_CELLS // max(matrix.shape[1], 1), 1), ACCELERATOR_ROWS)
         return [MatrixPartition(whole, range(count), rows)] if count else []
     rows = batch_rows(matrix.nnz // max(count, 1) if sparse.issparse(matrix) else matrix.shape[1])
-    return [MatrixPartition(whole, span, rows) for span in part_spans(count, rows)]
+    return [MatrixPartition(whole, span, rows) for span in partition_spans(count, rows)]
 
 
 def is_accelerated(array: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The way in to every input: `open_rows` turns what the user gave into parts that yield batches."""
+"""The way in to every input: `open_rows` turns what the user gave into partitions that yield batches."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def open_rows(
 
     Without a `spec` the first rows decide one. With one, columns are matched to it, and only the roles that are
     given are read. `keep` names further columns for `RawBatch.rows`. With `spool`, text and streams are parsed now, on
-    `threads` threads, and kept for later passes; without, each is one part that is parsed as it is read. With
+    `threads` threads, and kept for later passes; without, each is one partition that is parsed as it is read. With
     `spread`, nothing is kept, and all that reads more than the first rows runs through it. `first` is the position
     of the first row, for a frame or matrix that is one partition of many.
     """
@@ -55,9 +55,9 @@ def open_rows(
         return _open_arrays([("array", matrix)], table, roles, spec, access)
     from corefit.io.formats.frames import open_frame
 
-    sheet = open_frame(table.data, table.decimal or ".")
-    access.require_shared("A record-batch reader", sheet.facts.once)
-    return _open_sheets([sheet], table, roles, spec, access)
+    source = open_frame(table.data, table.decimal or ".")
+    access.require_shared("A record-batch reader", source.facts.once)
+    return _open_tables([source], table, roles, spec, access)
 
 
 def batch_from_rows(rows: pa.Table, spec: ColumnSpec, source: int | Integers, position: range | Integers) -> RawBatch:
@@ -96,20 +96,20 @@ def _open_files(files: Sequence[File], table: Table, roles: Roles, spec: ColumnS
 
         _refuse_columns(table, access.keep, "A LIBSVM file")
         return open_libsvm(contents, table, assign(roles, spec, None), spec, access)
-    return _open_sheets(contents, table, roles, spec, access)
+    return _open_tables(contents, table, roles, spec, access)
 
 
-def _open_sheets(
-    sheets: Sequence[Source], table: Table, roles: Roles, spec: ColumnSpec | None, access: Access
+def _open_tables(
+    sources: Sequence[Source], table: Table, roles: Roles, spec: ColumnSpec | None, access: Access
 ) -> Reading:
-    from corefit.io.tables import open_sheets
+    from corefit.io.tables import open_tables
 
     # A list of text is a list of columns whenever it can be.
     is_named = isinstance(roles.target, list) and all(
-        isinstance(name, str) and name in sheets[0].facts.columns for name in roles.target
+        isinstance(name, str) and name in sources[0].facts.columns for name in roles.target
     )
-    assigned = assign(roles, spec, None if is_named else sheets[0].facts.count, access.first)
-    return open_sheets(sheets, table, assigned, spec, access)
+    assigned = assign(roles, spec, None if is_named else sources[0].facts.count, access.first)
+    return open_tables(sources, table, assigned, spec, access)
 
 
 def _open_arrays(
@@ -118,11 +118,11 @@ def _open_arrays(
     assigned = assign(roles, spec, sum(matrix.shape[0] for _, matrix in named), access.first)
     if matrix_columns(named[0][1], table, assigned, spec, access.keep) is None:
         return open_matrices(named, table, assigned, spec, access.first)
-    from corefit.io.formats.frames import matrix_sheet
-    from corefit.io.tables import open_sheets
+    from corefit.io.formats.frames import matrix_source
+    from corefit.io.tables import open_tables
 
-    sheets = [matrix_sheet(name, matrix, _column_names(matrix.shape[1], table, spec)) for name, matrix in named]
-    return open_sheets(sheets, table, assigned, spec, access)
+    sources = [matrix_source(name, matrix, _column_names(matrix.shape[1], table, spec)) for name, matrix in named]
+    return open_tables(sources, table, assigned, spec, access)
 
 
 def _column_options(table: Table) -> list[str]:

@@ -51,7 +51,7 @@ class Format(Protocol):
     def encode(self, table: pa.Table) -> Any:
         """The part of the work that any thread can do."""
 
-    def write(self, path: Path, empty: pa.Table, pieces: Iterable[Any]) -> None:
+    def write(self, path: Path, empty: pa.Table, encoded: Iterable[Any]) -> None:
         """One file of the encoded tables. `empty` has their columns."""
 
 
@@ -73,17 +73,17 @@ class Delimited:
     def header(self, empty: pa.Table) -> pa.Buffer:
         return self.encode(pa.table({name: strings([name]) for name in empty.column_names}))
 
-    def write(self, path: Path, empty: pa.Table, pieces: Iterable[pa.Buffer]) -> None:
+    def write(self, path: Path, empty: pa.Table, encoded: Iterable[pa.Buffer]) -> None:
         with pa.output_stream(str(path), compression=self.compression) as file:
             file.write(self.header(empty))
-            for piece in pieces:
-                file.write(piece)
+            for buffer in encoded:
+                file.write(buffer)
 
-    def show(self, empty: pa.Table, pieces: Iterable[pa.Buffer]) -> None:
+    def show(self, empty: pa.Table, encoded: Iterable[pa.Buffer]) -> None:
         """On standard output. The header waits for the first rows, so that an input that fails at once prints none."""
         stream, header = sys.stdout, self.header(empty).to_pybytes().decode()
-        for piece in pieces:
-            stream.write(header + piece.to_pybytes().decode())
+        for buffer in encoded:
+            stream.write(header + buffer.to_pybytes().decode())
             header = ""
         stream.write(header)
         stream.flush()
@@ -109,10 +109,10 @@ class Parquet:
     def encode(self, table: pa.Table) -> pa.Table:
         return table
 
-    def write(self, path: Path, empty: pa.Table, pieces: Iterable[pa.Table]) -> None:
+    def write(self, path: Path, empty: pa.Table, encoded: Iterable[pa.Table]) -> None:
         import pyarrow.parquet as pq
 
-        rest = iter(pieces)
+        rest = iter(encoded)
         first = next(rest, empty)
         schema = pa.schema((f.name, pa.string() if pa.types.is_null(f.type) else f.type) for f in first.schema)
         with pq.ParquetWriter(path, schema) as writer:

@@ -1,8 +1,8 @@
-"""An opened input: its column spec, and the parts that threads and workers share."""
+"""An opened input: its column spec, and the partitions that threads and workers share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from corefit.design.batch import RawBatch
 from corefit.design.spec import ColumnSpec
@@ -12,19 +12,25 @@ from corefit.errors import CorefitError
 Spread: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
-class Partition(Protocol):
-    """Consecutive rows of one source. It can be pickled, and one thread reads it."""
+Batch_co = TypeVar("Batch_co", covariant=True)
 
-    def batches(self) -> Iterator[RawBatch]: ...
+
+class Partition(Protocol[Batch_co]):
+    """Consecutive rows of one source. It can be pickled, and one thread reads it.
+
+    A format's partitions yield Arrow tables, and those of an opened input yield a `RawBatch` for each table.
+    """
+
+    def batches(self) -> Iterator[Batch_co]: ...
 
 
 @dataclass(frozen=True)
 class Reading:
     spec: ColumnSpec
-    parts: Sequence[Partition]
+    partitions: Sequence[Partition[RawBatch]]
     sources: tuple[str, ...]  # the inputs' names, which `RawBatch.source` indexes
     whole: RawBatch | None = None  # all rows without a copy, when the input is one float matrix
-    once: bool = False  # the parts can be read only once
+    once: bool = False  # the partitions can be read only once
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,6 @@ def spans(count: int, step: int) -> list[range]:
     return [range(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def part_spans(count: int, rows: int) -> list[range]:
-    """Rows 0 to `count` in parts of 1 to 16 batches of `rows`, the larger only when that leaves 16 parts."""
+def partition_spans(count: int, rows: int) -> list[range]:
+    """Rows 0 to `count` in partitions of 1 to 16 batches of `rows`, the larger only when that leaves 16 of them."""
     return spans(count, rows * min(max(count // (16 * rows), 1), 16))

@@ -92,7 +92,7 @@ def _is_hidden(name: str) -> bool:
 
 def _natural(name: str) -> list[Any]:
     """The order in which part-2 comes before part-10."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]
+    return [int(run) if index % 2 else run for index, run in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _partition(folders: tuple[str, ...]) -> dict[str, str | None]:

@@ -16,8 +16,8 @@ from corefit.design.arrow import strings, to_numpy
 from corefit.design.levels import missing_in_numbers
 from corefit.design.spec import Names
 from corefit.io import cells
-from corefit.io.partitions import Spread, batch_rows
-from corefit.io.sources import Piece, Source, probe_rows
+from corefit.io.partitions import Partition, Spread, batch_rows
+from corefit.io.sources import Source, probe_rows
 
 # Wider than what can be parsed, so that a column of such cells is refused rather than taken for categories.
 NUMBER = (
@@ -136,19 +136,19 @@ class Probe:
     """The first rows of an input, read when a column's profile is first needed."""
 
     def __init__(
-        self, sheets: Sequence[Source], na: Sequence[str] | None, given: dict[str, pa.Array], spread: Spread
+        self, sources: Sequence[Source], na: Sequence[str] | None, given: dict[str, pa.Array], spread: Spread
     ) -> None:
-        self.facts = sheets[0].facts
+        self.facts = sources[0].facts
         self.columns = [*self.facts.columns, *self.facts.constants]
-        self._sheets, self._na, self._spread = sheets, na, spread
+        self._sources, self._na, self._spread = sources, na, spread
         self._profiles = {name: Profile(kind_of(array.type)) for name, array in given.items()}
 
     @cached_property
     def _head(self) -> list[tuple[Names, pa.Table]]:
         tables, wanted = [], probe_rows(len(self.columns))
-        for sheet in self._sheets:
-            names = Names(sheet.facts.columns)
-            for table in sheet.head():
+        for source in self._sources:
+            names = Names(source.facts.columns)
+            for table in source.head():
                 tables.append((names, table.slice(0, wanted)))
                 wanted -= table.num_rows
                 if wanted <= 0:
@@ -174,7 +174,7 @@ class Probe:
 
     def _profile(self, name: str) -> Profile:
         if name in self.facts.constants:
-            values = strings([sheet.facts.constants.get(name) or "" for sheet in self._sheets])
+            values = strings([source.facts.constants.get(name) or "" for source in self._sources])
             found = profile(name, [values], ".", self._na)
             return replace(found, unfit=None) if found.unfit == "id" else found
         chunks = [table[own] for names, table in self._head if (own := names.find(name)) is not None]
@@ -186,19 +186,19 @@ class Probe:
     def _further(self, name: str) -> list[pa.ChunkedArray]:
         """The first tables in which a column that starts empty has values, until there are enough to judge."""
         places = [
-            (piece, own)
-            for sheet in self._sheets
-            if not sheet.facts.once and (own := Names(sheet.facts.columns).find(name)) is not None
-            for _, piece in sheet.pieces(batch_rows(1))
+            (partition, own)
+            for source in self._sources
+            if not source.facts.once and (own := Names(source.facts.columns).find(name)) is not None
+            for _, partition in source.partitions({own: False}, batch_rows(1))
         ]
         search = partial(_search, na=self._na)
         waves = (self._spread(search, places[start : start + 64]) for start in range(0, len(places), 64))
         return _enough((column for wave in waves for found in wave for column in found), self._na)
 
 
-def _search(place: tuple[Piece, str], na: Sequence[str] | None) -> list[pa.ChunkedArray]:
-    piece, name = place
-    return _enough((table[name] for table in piece.tables({name: False}, batch_rows(1))), na)
+def _search(place: tuple[Partition[pa.Table], str], na: Sequence[str] | None) -> list[pa.ChunkedArray]:
+    partition, name = place
+    return _enough((table[name] for table in partition.batches()), na)
 
 
 def _enough(columns: Iterator[pa.ChunkedArray], na: Sequence[str] | None) -> list[pa.ChunkedArray]:

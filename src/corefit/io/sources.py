@@ -1,4 +1,4 @@
-"""What a format provides: a source of named columns, cut into pieces that yield Arrow tables."""
+"""What a format provides: a source of named columns, cut into partitions that yield Arrow tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,15 +7,8 @@ from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from corefit.io.partitions import batch_rows, spans
+from corefit.io.partitions import Partition, batch_rows, spans
 from corefit.io.paths import unreadable
-
-
-class Piece(Protocol):
-    """Consecutive rows of a source. It can be pickled."""
-
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
-        """These columns, in tables of at most `rows` rows. True marks one that a text format may parse as numbers."""
 
 
 class Source(Protocol):
@@ -25,15 +18,19 @@ class Source(Protocol):
     def facts(self) -> "Facts": ...
 
     def head(self) -> Iterator[pa.Table]:
-        """All columns from the first row on. A source that is read once keeps these rows for its pieces."""
+        """All columns from the first row on. A source that is read once keeps these rows for its partitions."""
 
-    def pieces(self, rows: int) -> Sequence[tuple[range | None, Piece]]:
-        """Each piece and its rows, for batches of `rows`. A source of unknown length has one piece, and None."""
+    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
+        """Each partition after its row numbers, which are None if the source's length is unknown.
+
+        The partitions yield `columns` in tables of at most `rows` rows. True marks a column that a text format
+        may parse as numbers.
+        """
 
 
 @runtime_checkable
 class Indexable(Protocol):
-    """A file that must be read through to learn its length, and where its pieces begin."""
+    """A file that must be read through to learn its length, and where its partitions begin."""
 
     @property
     def is_worth_splitting(self) -> bool: ...
@@ -44,9 +41,9 @@ class Indexable(Protocol):
 
 @runtime_checkable
 class Threadable(Protocol):
-    """A piece that is read in order, but whose parsing threads can share."""
+    """A partition that is read in order, but whose parsing threads can share."""
 
-    def on_threads(self, threads: int) -> Piece: ...
+    def on_threads(self, threads: int) -> Partition[pa.Table]: ...
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ MEMORY_BYTES = 128 * 2**20
 
 
 class Spool:
-    """Holds Arrow tables. Its file goes when the last part that uses it does, or when Python exits."""
+    """Holds Arrow tables. Its file goes when the last partition that uses it does, or when Python exits."""
 
     def __init__(self) -> None:
         self._held = 0

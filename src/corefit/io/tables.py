@@ -13,7 +13,7 @@ from corefit.arrays import to_host
 from corefit.design.arrow import strings, to_arrow
 from corefit.design.batch import MISSING, Factor, RawBatch
 from corefit.design.spec import RESERVED, WEIGHT, ColumnSpec, Names, check_features, is_reserved, refuse_duplicates
-from corefit.errors import CorefitError, warn
+from corefit.errors import CorefitError, NoRowsError, warn
 from corefit.io import cells
 from corefit.io.choosing import known_spec, new_spec
 from corefit.io.conversion import Converter
@@ -21,39 +21,39 @@ from corefit.io.layout import Layout, Scope, lay_out
 from corefit.io.partitions import Access, Partition, Reading, Spread, batch_rows
 from corefit.io.probing import Probe, present
 from corefit.io.roles import Assigned
-from corefit.io.sources import Facts, Indexable, Piece, Source, Threadable
+from corefit.io.sources import Facts, Indexable, Source, Threadable
 from corefit.io.spool import Spool, SpooledPartition
 from corefit.io.table import Table
 from corefit.parallel import ordered_map
 
 
-def sheet_spec(
-    sheets: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, spread: Spread | None
+def table_spec(
+    sources: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, spread: Spread | None
 ) -> ColumnSpec:
     """A new column spec from the first rows, or the known one with the roles that are asked for now."""
-    return _spec(sheets, table, roles, _role_columns(roles), known, spread)
+    return _spec(sources, table, roles, _role_columns(roles), known, spread)
 
 
 def _spec(
-    sheets: Sequence[Source],
+    sources: Sequence[Source],
     table: Table,
     roles: Assigned,
     given: dict[str, pa.Array],
     known: ColumnSpec | None,
     spread: Spread | None,
 ) -> ColumnSpec:
-    for sheet in sheets:
-        check_features(len(sheet.facts.columns) - len(roles.written), sheet.facts.name)
-        refuse_duplicates(sheet.facts.columns, sheet.facts.name)
-        if WEIGHT in sheet.facts.columns and (known is None or roles.target):
-            _require_weights(sheet.facts, roles, dict(table.derive or {}) if known is None else known.derive)
-    filled = [sheet for sheet in sheets if sheet.facts.columns] or sheets
+    for source in sources:
+        check_features(len(source.facts.columns) - len(roles.written), source.facts.name)
+        refuse_duplicates(source.facts.columns, source.facts.name)
+        if WEIGHT in source.facts.columns and (known is None or roles.target):
+            _require_weights(source.facts, roles, dict(table.derive or {}) if known is None else known.derive)
+    filled = [source for source in sources if source.facts.columns] or sources
     probe = Probe(filled, table.na if table.na is not None or known is None else known.na, given, spread or map)
     if known is not None:
         return known_spec(probe, table, roles, given, known)
     if not probe.has_rows:
-        names = ", ".join(sheet.facts.name for sheet in sheets[:3])
-        raise CorefitError(f"There are no rows in {names}. Check that it is the right input.")
+        names = ", ".join(source.facts.name for source in sources[:3])
+        raise NoRowsError(f"There are no rows in {names}. Check that it is the right input.")
     spec = new_spec(probe, table, roles, given)
     _warn_of_extra_columns(filled, table)
     return spec
@@ -71,75 +71,75 @@ def _require_weights(facts: Facts, roles: Assigned, derive: dict[str, str]) -> N
         )
 
 
-def open_sheets(
-    sheets: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, access: Access
+def open_tables(
+    sources: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, access: Access
 ) -> Reading:
-    sources, given = tuple(sheet.facts.name for sheet in sheets), _role_columns(roles)
-    spec = _spec(sheets, table, roles, given, known, access.spread)
+    names, given = tuple(source.facts.name for source in sources), _role_columns(roles)
+    spec = _spec(sources, table, roles, given, known, access.spread)
     layout = lay_out(spec, table.where, access.keep)
     if access.spread is not None:
-        sheets = _indexed(sheets, access.spread, must_count=bool(given))
+        sources = _indexed(sources, access.spread, must_count=bool(given))
     watched = () if known else tuple(name for name, reason in spec.left_out.items() if reason == "empty")
     # Values for each row can only be checked against a known number of rows, so they call for a spool.
     store = Spool() if access.spool or given else None
-    parts: list[Partition] = []
+    partitions: list[Partition[RawBatch]] = []
     count = 0
-    for source, sheet in enumerate(sheets):
-        if sheet.facts.columns:
+    for number, source in enumerate(sources):
+        if source.facts.columns:
             rest = {name: values[count:] for name, values in given.items()}
-            added, rows = _parts(sheet, source, layout, rest, watched, store, access)
-            parts += added
+            added, rows = _partitions(source, number, layout, rest, watched, store, access)
+            partitions += added
             count += rows
     roles.check_length(count)
-    if len(parts) < access.threads:  # as with one huge row group, which cannot be entered in the middle
-        parts = [part.on_threads(access.threads) if isinstance(part, TablePartition) else part for part in parts]
-    return Reading(spec, parts, sources, once=store is None and any(sheet.facts.once for sheet in sheets))
+    if len(partitions) < access.threads:  # as with one huge row group, which cannot be entered in the middle
+        partitions = [one.on_threads(access.threads) if isinstance(one, TablePartition) else one for one in partitions]
+    return Reading(spec, partitions, names, once=store is None and any(source.facts.once for source in sources))
 
 
-def _indexed(sheets: Sequence[Source], spread: Spread, must_count: bool) -> list[Source]:
+def _indexed(sources: Sequence[Source], spread: Spread, must_count: bool) -> list[Source]:
     """The sources, of which the workers have read through those that must be counted or are worth splitting."""
     chosen = {
-        place: sheet
-        for place, sheet in enumerate(sheets)
-        if isinstance(sheet, Indexable) and sheet.facts.columns and (must_count or sheet.is_worth_splitting)
+        place: source
+        for place, source in enumerate(sources)
+        if isinstance(source, Indexable) and source.facts.columns and (must_count or source.is_worth_splitting)
     }
     found = dict(zip(chosen, spread(methodcaller("indexed"), list(chosen.values())), strict=True))
-    return [found.get(place, sheet) for place, sheet in enumerate(sheets)]
+    return [found.get(place, source) for place, source in enumerate(sources)]
 
 
-def _parts(
-    sheet: Source,
-    source: int,
+def _partitions(
+    source: Source,
+    number: int,
     layout: Layout,
     given: dict[str, pa.Array],
     watched: tuple[str, ...],
     store: Spool | None,
     access: Access,
-) -> tuple[list[Partition], int]:
-    """A source's parts, and its number of rows as far as that is known."""
-    facts = sheet.facts
+) -> tuple[list[Partition[RawBatch]], int]:
+    """A source's partitions, and its number of rows as far as that is known."""
+    facts = source.facts
     own, constants = _matched(facts, layout, given)
-    converter = Converter(layout, source, facts.name, facts.decimal)
+    converter = Converter(layout, number, facts.name, facts.decimal)
     watched = watched if facts.once else ()
     # Some column must be read, if only to count the rows.
     columns = dict.fromkeys(watched if own else (*watched, facts.columns[0]), False)
     for name, column in own.items():
         columns[column] = columns.get(column, True) and layout.reads[name] == "number"
-    parts: list[Partition] = []
+    partitions: list[Partition[RawBatch]] = []
     count = facts.count or 0
-    for span, piece in sheet.pieces(batch_rows(len(layout.reads))):
+    for span, tables in source.partitions(columns, batch_rows(len(layout.reads))):
         values = given if span is None else {name: array[span.start : span.stop] for name, array in given.items()}
-        part = TablePartition(
-            piece, access.first + (span.start if span else 0), converter, columns, own, constants, values, watched
+        partition = TablePartition(
+            tables, access.first + (span.start if span else 0), converter, own, constants, values, watched
         )
         if span is not None or store is None:
-            parts.append(part)
+            partitions.append(partition)
             continue
-        for rows, prepared in part.on_threads(access.threads).prepared():
+        for rows, prepared in partition.on_threads(access.threads).prepared():
             count += rows
             if prepared.num_rows:
-                parts.append(SpooledPartition(store.add(prepared), converter.assemble))
-    return parts, count
+                partitions.append(SpooledPartition(store.add(prepared), converter.assemble))
+    return partitions, count
 
 
 def _matched(facts: Facts, layout: Layout, given: dict[str, pa.Array]) -> tuple[dict[str, str], dict[str, str | None]]:
@@ -171,11 +171,11 @@ def _by_position(facts: Facts, spec: ColumnSpec, taken: set[str | None], layout:
     return dict(zip(spec.numeric, free, strict=True))
 
 
-def _warn_of_extra_columns(sheets: Sequence[Source], table: Table) -> None:
-    first = Names(sheets[0].facts.columns)
-    for sheet in sheets[1:] if table.features is None else ():
-        if extra := [repr(name) for name in sheet.facts.columns if first.find(name) is None]:
-            warn(f"{sheet.facts.name}: left out {', '.join(extra)}, which {sheets[0].facts.name} does not have.")
+def _warn_of_extra_columns(sources: Sequence[Source], table: Table) -> None:
+    first = Names(sources[0].facts.columns)
+    for source in sources[1:] if table.features is None else ():
+        if extra := [repr(name) for name in source.facts.columns if first.find(name) is None]:
+            warn(f"{source.facts.name}: left out {', '.join(extra)}, which {sources[0].facts.name} does not have.")
             return
 
 
@@ -194,21 +194,22 @@ def _role_columns(roles: Assigned) -> dict[str, pa.Array]:
 
 @dataclass(frozen=True)
 class TablePartition:
-    piece: Piece
+    """A source's partition, with its Arrow tables converted to batches."""
+
+    tables: Partition[pa.Table]
     start: int
     converter: Converter
-    columns: dict[str, bool]  # what to ask of the piece
     own: dict[str, str]  # a column of the layout → its name in this source
     constants: dict[str, str | None]
-    given: dict[str, pa.Array]  # roles given as values, from this part's first row on
+    given: dict[str, pa.Array]  # roles given as values, from this partition's first row on
     watched: tuple[str, ...]  # columns that were left out for being empty, in a source that could not be searched
     threads: int = 1
 
     def on_threads(self, threads: int) -> TablePartition:
         """The same rows in the same batches, with the reading shared among threads."""
-        if not isinstance(self.piece, Threadable):
+        if not isinstance(self.tables, Threadable):
             return self
-        return replace(self, piece=self.piece.on_threads(threads), threads=threads)
+        return replace(self, tables=self.tables.on_threads(threads), threads=threads)
 
     def batches(self) -> Iterator[RawBatch]:
         return (self.converter.assemble(table) for _, table in self.prepared() if table.num_rows)
@@ -219,7 +220,7 @@ class TablePartition:
 
     def _numbered(self) -> Iterator[tuple[int, pa.Table]]:
         done = 0
-        for table in self.piece.tables(self.columns, batch_rows(len(self.converter.layout.reads))):
+        for table in self.tables.batches():
             yield done, table
             done += table.num_rows
 

@@ -23,7 +23,7 @@ from corefit.engines.dask.lazy import map_rows
 from corefit.engines.dataset import unchanged
 from corefit.engines.registry import engine_for
 from corefit.engines.threads import Threads
-from corefit.errors import CorefitError, warn
+from corefit.errors import CorefitError, MissingColumnError, warn
 from corefit.io.opening import open_rows
 from corefit.io.partitions import Reading
 from corefit.io.paths import find_files, is_path
@@ -58,10 +58,9 @@ def open_new(
             reading = open_rows(data, roles, spec=spec, keep=tuple(kept.values()), spool=False, threads=engine.count)
         else:
             reading = engine.open(data, roles, spec, tuple(kept.values()))
-    except CorefitError as error:
+    except MissingColumnError as error:
         for role in wanted:
-            column = getattr(spec, role)
-            if getattr(given, role) is None and column and f"no column {column!r}" in str(error):
+            if getattr(given, role) is None and getattr(spec, role) == error.column:
                 raise CorefitError(f"{error} The model was trained with it as the {role}. {_remedy(role)}") from None
         raise
     return Opened(reading, constant, kept)
@@ -194,7 +193,7 @@ def predict(output: Output, predictor: Predictor, data: Any, roles: Roles, engin
     chosen, encoding = engine_for(engine, data), predictor.problem.encoding
     opened = open_new(encoding.spec, data, roles, chosen)
     task = Apply.to(opened.reading, predictor.shifted(opened.constant))
-    state = chosen.fold(MapReduce(task, unchanged), opened.reading.parts, lambda: None)
+    state = chosen.fold(MapReduce(task, unchanged), opened.reading.partitions, lambda: None)
     pieces, remarks = state or ([np.empty((0, encoding.outputs))], Remarks())
     remarks.warn(encoding)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -57,7 +57,7 @@ def write_predictions(
         refuse_overwriting(data, path)
     names = [keep] if isinstance(keep, str) else keep
     opened = open_new(encoding.spec, data, Roles(offset=offset, exposure=exposure), chosen, names)
-    predictor, parts = Predictor(record.problem, record.beta).shifted(opened.constant), opened.reading.parts
+    predictor, parts = Predictor(record.problem, record.beta).shifted(opened.constant), opened.reading.partitions
     tabulate = Tabulate(Apply.to(opened.reading, predictor), opened.kept)
     with progress_bar("Predicting", len(parts), progress and path is not None) as advance:
         if chosen.local or path is None:
@@ -68,7 +68,7 @@ def write_predictions(
     return remarks.rows
 
 
-def _batches(parts: Sequence[Partition], advance: Callable[[], None]) -> Iterator[RawBatch]:
+def _batches(parts: Sequence[Partition[RawBatch]], advance: Callable[[], None]) -> Iterator[RawBatch]:
     for part in parts:
         yield from part.batches()
         advance()
@@ -167,7 +167,7 @@ class WritePartition:
     format: Format
     folder: Path
 
-    def __call__(self, part: Partition) -> Written | None:
+    def __call__(self, part: Partition[RawBatch]) -> Written | None:
         batches, remarks = part.batches(), []
         first = next(batches, None)
         if first is None:

@@ -70,7 +70,7 @@ def test_threads_and_dask_round_alike(folder):
 
 def test_the_parts_of_a_mapped_file_carry_no_rows(folder):
     reading = Dask().open(folder / "X.npy", Roles(folder / "y.npy"))
-    assert max(len(part.payload) for part in reading.parts) < 2_000
+    assert max(len(part.payload) for part in reading.partitions) < 2_000
 
 
 def test_a_frame_in_memory_is_sent_to_the_workers(frame, same):
@@ -78,11 +78,11 @@ def test_a_frame_in_memory_is_sent_to_the_workers(frame, same):
 
 
 def test_a_large_csv_file_is_shared_among_the_workers(tmp_path, frame, same):
-    """Its cells are padded, so that few rows fill several stretches."""
+    """Its cells are padded, so that few rows fill several partitions."""
     path = tmp_path / "wide.csv"
     frame.assign(note="two\nlines" + "." * 1_200).to_csv(path, index=False)
     table = corefit.Table(path, exclude=["note"])
-    assert len(Dask().open(table, Roles("y")).parts) >= 3
+    assert len(Dask().open(table, Roles("y")).partitions) >= 3
     same(corefit.build(table, "y", size=600, seed=0, engine="dask"), corefit.build(table, "y", size=600, seed=0))
 
 
@@ -101,7 +101,7 @@ def test_a_part_too_large_to_hold_is_read_in_each_pass(tmp_path, frame, client, 
     memory = min(worker["memory_limit"] for worker in client.scheduler_info()["workers"].values())
     monkeypatch.setattr("corefit.engines.dask.cluster.SHARE", 200_000 / memory)
     frame[:100].to_parquet(tmp_path / "0.parquet"), frame[100:].to_parquet(tmp_path / "1.parquet")
-    parts = Dask().open(tmp_path, Roles("y")).parts
+    parts = Dask().open(tmp_path, Roles("y")).partitions
     assert [part.decoded.value().batches is not None for part in parts] == [True, False]
     same(corefit.build(tmp_path, "y", size=300, seed=0, engine="dask"), corefit.build(tmp_path, "y", size=300, seed=0))
 

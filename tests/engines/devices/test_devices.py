@@ -58,7 +58,7 @@ def test_an_infinity_is_named(put, made):
 def test_an_accelerator_gets_large_batches_and_chooses_the_same_rows(put_strict, made, monkeypatch):
     X, y, _ = made("binary", 150_000)
     monkeypatch.setattr(matrices, "is_accelerated", lambda array: True)
-    [part] = open_rows(put_strict(X), Roles(y)).parts
+    [part] = open_rows(put_strict(X), Roles(y)).partitions
     assert [len(batch) for batch in part.batches()] == [150_000]
     assert_same_rows(corefit.build(put_strict(X), y, seed=0), corefit.build(X, y, seed=0))
 

@@ -18,7 +18,7 @@ from corefit.coresets.stream.sketch import absorb
 from corefit.design.arrow import is_number, joined, strings, to_arrow, to_numpy
 from corefit.design.batch import Factor
 from corefit.design.spec import RESERVED, ColumnSpec, is_reserved
-from corefit.errors import CorefitError, CorefitWarning
+from corefit.errors import CorefitError, CorefitWarning, NoRowsError
 from corefit.io.cells import plain
 from corefit.io.formats.frames import open_frame
 from corefit.io.matrices import as_matrix
@@ -82,10 +82,10 @@ def _started(record: StreamRecord, table: Table, roles: Roles, count: int | None
 
 
 def _with_head(record: StreamRecord, table: Table, roles: Roles, count: int | None) -> StreamRecord:
-    piece = kept(table.data, roles)
-    if not is_alike(record.head, piece):
+    added = kept(table.data, roles)
+    if not is_alike(record.head, added):
         return _read(replace(finalize_schema(record), head=()), table, roles, count)
-    longer = replace(record, head=extended(record.head, piece))
+    longer = replace(record, head=extended(record.head, added))
     try:
         record = _read(longer, table, roles, count)
     except CorefitError:
@@ -149,15 +149,13 @@ def _read(
     known = None if record.sketch is None else record.sketch.spec
     try:
         reading = open_rows(table, roles, spec=known, spool=False)
-    except CorefitError as error:
-        if known is None and str(error).startswith("There are no rows"):
-            return _without_rows(record, table, roles)
-        raise
+    except NoRowsError:
+        return _without_rows(record, table, roles)
     spec = _continued(known, reading)
     sketch = Sketch(spec) if record.sketch is None else replace(record.sketch, spec=spec)
     goes_on = count is not None and record.memory_source is not None
     first = (record.memory_source or 0) if goes_on else len(record.inputs)
-    for raw in (batch for part in reading.parts for batch in part.batches()):
+    for raw in (batch for partition in reading.partitions for batch in partition.batches()):
         rows, missing = screen(raw, spec, reading.sources)
         positions = rows.positions + (record.memory_rows if goes_on else 0)
         rows = replace(rows, source=rows.source + first, position=positions)
@@ -219,14 +217,14 @@ def is_small(frame: Any) -> bool:
     return (facts.count or 0) < probe_rows(len(facts.columns))
 
 
-def extended(head: tuple[pa.Table, ...], piece: pa.Table) -> tuple[pa.Table, ...]:
-    return (*head, piece) if len(head) < 64 else (joined(head).combine_chunks(), piece)
+def extended(head: tuple[pa.Table, ...], added: pa.Table) -> tuple[pa.Table, ...]:
+    return (*head, added) if len(head) < 64 else (joined(head).combine_chunks(), added)
 
 
 def kept(frame: Any, roles: Roles) -> pa.Table:
     """A copy of the frame, with a column for each role that is an array."""
-    sheet = open_frame(frame, ".")
-    table = joined([_simplified(piece) for piece in sheet.head()])
+    source = open_frame(frame, ".")
+    table = joined([_simplified(rows) for rows in source.head()])
     for role, values in assign(roles, None, table.num_rows).arrays.items():
         if isinstance(values, Factor):
             columns = [strings(values.levels).take(to_arrow(values.codes))]
@@ -237,12 +235,12 @@ def kept(frame: Any, roles: Roles) -> pa.Table:
     return table.take(to_arrow(np.arange(table.num_rows)))
 
 
-def is_alike(head: Sequence[pa.Table], piece: pa.Table) -> bool:
+def is_alike(head: Sequence[pa.Table], added: pa.Table) -> bool:
     """Whether they can be joined without making up a cell or changing what one means."""
-    others = [table.schema for table in head if table.schema != piece.schema]
+    others = [table.schema for table in head if table.schema != added.schema]
     return all(
-        sorted(schema.names) == sorted(piece.column_names)
-        and all(_can_join(field, schema.field(field.name).type) for field in piece.schema)
+        sorted(schema.names) == sorted(added.column_names)
+        and all(_can_join(field, schema.field(field.name).type) for field in added.schema)
         for schema in others
     )
 

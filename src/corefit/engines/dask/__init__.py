@@ -48,12 +48,12 @@ class Dask:
             reading = open_collection(table, roles, spec, tuple(keep), self._cluster.map)
         else:
             reading = open_rows(data, roles, spec=spec, keep=tuple(keep), spread=self._cluster.map)
-        parcels = self._cluster.parcels(reading.parts)
+        parcels = self._cluster.parcels(reading.partitions)
         if spec is not None or reading.whole is not None or is_collection(data):  # read once, or nothing to decode
-            return replace(reading, parts=parcels)
+            return replace(reading, partitions=parcels)
         from corefit.engines.dask.cluster import held
 
-        return replace(reading, parts=held(self._cluster.client, parcels))
+        return replace(reading, partitions=held(self._cluster.client, parcels))
 
     def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         return self._cluster.fold(work, parts, advance)

@@ -18,16 +18,16 @@ from corefit.design.arrow import to_arrow
 from corefit.design.batch import RawBatch
 from corefit.design.spec import ColumnSpec, Names, is_reserved
 from corefit.engines.dask.tasks import Remote
-from corefit.errors import CorefitError
-from corefit.io.formats.frames import matrix_sheet, open_frame
+from corefit.errors import CorefitError, NoRowsError
+from corefit.io.formats.frames import matrix_source, open_frame
 from corefit.io.layout import lay_out
 from corefit.io.matrices import as_matrix, check_shape, matrix_spec, roles_recorded
 from corefit.io.opening import matrix_columns, open_rows
-from corefit.io.partitions import Reading, Spread
+from corefit.io.partitions import Partition, Reading, Spread
 from corefit.io.roles import Roles, assign, check_length, role_values
 from corefit.io.sources import Facts, Source, probe_rows
 from corefit.io.table import Table
-from corefit.io.tables import sheet_spec
+from corefit.io.tables import table_spec
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class Run:
     cuts: tuple[tuple[DaskPartition, slice], ...]
 
     def values(self) -> Any:
-        pieces = [rows_at(partition.rows(), span) for partition, span in self.cuts]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        slices = [rows_at(partition.rows(), span) for partition, span in self.cuts]
+        return slices[0] if len(slices) == 1 else np.concatenate(slices)
 
 
 class Counted:
@@ -131,8 +131,8 @@ class CollectionPartition:
         table = replace(self.options, data=self.partition.rows())
         roles = _resolved(self.roles)
         reading = open_rows(table, roles, spec=self.spec, keep=self.keep, threads=1, first=self.first)
-        for part in reading.parts:
-            yield from part.batches()
+        for partition in reading.partitions:
+            yield from partition.batches()
 
 
 def open_collection(
@@ -147,20 +147,20 @@ def open_collection(
     remote = {role: partitions_of(given) for role, given in values.items() if is_dask_collection(given)}
     values |= counted(remote, spread)
     if is_frame:
-        sheet = PartitionedSource(Facts("frame", tuple(map(str, data.columns)), None), partitions_of(data), spread)
+        source = PartitionedSource(Facts("frame", tuple(map(str, data.columns)), None), partitions_of(data), spread)
         sampled = assign(_sampled(roles, values, SAMPLE_ROWS, spread), known, None)
-        spec = sheet_spec([sheet], table, sampled, known, spread)
+        spec = table_spec([source], table, sampled, known, spread)
         data = _projected(data, lay_out(spec, table.where, keep).reads)
     rows = counted({"rows": partitions_of(data)}, spread)["rows"]
     for role, given in values.items():
         check_length(role, len(given), len(rows))
     if not is_frame:
         spec = _array_spec(rows, options, roles, values, known, keep, spread)
-    parts = [
+    partitions = [
         CollectionPartition(partition, span.start, options, _cut(roles, values, span), spec, keep)
         for partition, span in zip(rows.partitions, rows.spans, strict=True)
     ]
-    return Reading(spec, parts, ("frame" if is_frame else "array",))
+    return Reading(spec, partitions, ("frame" if is_frame else "array",))
 
 
 def _is_frame(data: Any) -> bool:
@@ -182,14 +182,14 @@ def _array_spec(
     spread: Spread,
 ) -> ColumnSpec:
     if not len(rows):
-        raise CorefitError("There are no rows in the array. Check that it is the right input.")
+        raise NoRowsError("There are no rows in the array. Check that it is the right input.")
     [head] = spread(Run.values, [rows.run(range(1))])
     sampled = assign(_sampled(roles, values, SAMPLE_ROWS, spread), known, None)
     columns = matrix_columns(as_matrix(head), options, sampled, known, keep)
     if columns is None:
         return roles_recorded(matrix_spec(head.shape[1], issparse(head), options, known, "array"), sampled, known)
-    sheet = PartitionedSource(Facts("array", tuple(columns), len(rows)), rows.partitions, spread)
-    return sheet_spec([sheet], options, sampled, known, spread)
+    source = PartitionedSource(Facts("array", tuple(columns), len(rows)), rows.partitions, spread)
+    return table_spec([source], options, sampled, known, spread)
 
 
 def _projected(frame: Any, wanted: Mapping[str, str]) -> Any:
@@ -229,35 +229,39 @@ class PartitionedSource:
     """Serves the choice of a column spec. Only its first rows come to the client."""
 
     facts: Facts
-    partitions: Sequence[DaskPartition]
+    blocks: Sequence[DaskPartition]
     spread: Spread
 
     def head(self) -> Iterator[pa.Table]:
         wanted, start, wave = probe_rows(len(self.facts.columns)), 0, 1
-        pieces = [piece for _, piece in self.pieces(wanted)]
-        while wanted > 0 and start < len(pieces):
-            for tables in self.spread(partial(_Piece.first_rows, count=wanted), pieces[start : start + wave]):
+        first_rows = partial(_first_rows, names=self.facts.columns)
+        while wanted > 0 and start < len(self.blocks):
+            for tables in self.spread(partial(first_rows, count=wanted), self.blocks[start : start + wave]):
                 wanted -= sum(table.num_rows for table in tables)
                 yield from tables
             start, wave = start + wave, min(2 * wave, 8)
 
-    def pieces(self, rows: int) -> Sequence[tuple[None, _Piece]]:
-        return [(None, _Piece(partition, self.facts.columns)) for partition in self.partitions]
+    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[None, Partition[pa.Table]]]:
+        return [(None, _ArrowPartition(block, self.facts.columns, columns, rows)) for block in self.blocks]
 
 
 @dataclass(frozen=True)
-class _Piece:
-    partition: DaskPartition
-    columns: tuple[str, ...]
+class _ArrowPartition:
+    block: DaskPartition
+    names: tuple[str, ...]
+    columns: Mapping[str, bool]
+    rows: int
 
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
-        for _, piece in self._sheet(self.partition.rows()).pieces(rows):
-            yield from piece.tables(columns, rows)
+    def batches(self) -> Iterator[pa.Table]:
+        for _, partition in _source(self.block.rows(), self.names).partitions(self.columns, self.rows):
+            yield from partition.batches()
 
-    def first_rows(self, count: int) -> list[pa.Table]:
-        """Copies, since a slice is pickled with all that it was cut from."""
-        tables = self._sheet(rows_at(self.partition.rows(), slice(count))).head()
-        return [table.take(to_arrow(np.arange(table.num_rows))) for table in tables]
 
-    def _sheet(self, rows: Any) -> Source:
-        return open_frame(rows, ".") if hasattr(rows, "iloc") else matrix_sheet("array", rows, self.columns)
+def _first_rows(block: DaskPartition, names: tuple[str, ...], count: int) -> list[pa.Table]:
+    """Copies, since a slice is pickled with all that it was cut from."""
+    tables = _source(rows_at(block.rows(), slice(count)), names).head()
+    return [table.take(to_arrow(np.arange(table.num_rows))) for table in tables]
+
+
+def _source(rows: Any, names: tuple[str, ...]) -> Source:
+    return open_frame(rows, ".") if hasattr(rows, "iloc") else matrix_source("array", rows, names)

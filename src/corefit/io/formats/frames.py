@@ -15,12 +15,24 @@ import pyarrow as pa
 
 from corefit.design.arrow import to_arrow
 from corefit.errors import CorefitError
-from corefit.io.partitions import batch_rows, part_spans, spans
-from corefit.io.sources import Facts, Piece, Source, reading_of
+from corefit.io.partitions import Partition, batch_rows, partition_spans, spans
+from corefit.io.sources import Facts, Source, reading_of
 
-# Tables in memory: pandas and Polars frames, Arrow tables, and matrices whose columns are needed by name.
-#
-# Each is converted to Arrow a slice at a time, through its own methods, so neither library is imported here.
+
+@dataclass(frozen=True)
+class FramePartition:
+    """Some rows of a frame, converted to Arrow one batch at a time."""
+
+    source: FrameSource
+    columns: frozenset[str]
+    rows: int
+
+    def batches(self) -> Iterator[pa.Table]:
+        source, names = self.source, self.source.facts.columns
+        chosen = [index for index, name in enumerate(names) if name in self.columns]
+        for span in spans(len(source.frame), self.rows):
+            arrays = source.convert(source.cut(source.frame, span.start, span.stop), chosen)
+            yield pa.Table.from_arrays(arrays, [names[index] for index in chosen])
 
 
 @dataclass(frozen=True)
@@ -31,19 +43,14 @@ class FrameSource:
     convert: Callable[[Any, list[int]], list[Any]]  # (frame, column numbers) → Arrow columns
 
     def head(self) -> Iterator[pa.Table]:
-        return self.tables(dict.fromkeys(self.facts.columns, False), batch_rows(len(self.facts.columns)))
+        return FramePartition(self, frozenset(self.facts.columns), batch_rows(len(self.facts.columns))).batches()
 
-    def pieces(self, rows: int) -> Sequence[tuple[range, Piece]]:
+    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range, Partition[pa.Table]]]:
+        names = frozenset(columns)
         return [
-            (span, replace(self, frame=self.cut(self.frame, span.start, span.stop)))
-            for span in part_spans(len(self.frame), rows)
+            (span, FramePartition(replace(self, frame=self.cut(self.frame, span.start, span.stop)), names, rows))
+            for span in partition_spans(len(self.frame), rows)
         ]
-
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
-        chosen = [index for index, name in enumerate(self.facts.columns) if name in columns]
-        for span in spans(len(self.frame), rows):
-            arrays = self.convert(self.cut(self.frame, span.start, span.stop), chosen)
-            yield pa.Table.from_arrays(arrays, [self.facts.columns[index] for index in chosen])
 
 
 def open_frame(data: Any, decimal: str) -> Source:
@@ -66,7 +73,7 @@ def open_frame(data: Any, decimal: str) -> Source:
     return FrameSource(Facts("frame", tuple(map(str, names)), len(data), decimal=decimal), data, cut, convert)
 
 
-def matrix_sheet(name: str, matrix: np.ndarray, columns: Sequence[str]) -> Source:
+def matrix_source(name: str, matrix: np.ndarray, columns: Sequence[str]) -> Source:
     return FrameSource(Facts(name, tuple(columns), len(matrix)), matrix, _cut, _from_matrix)
 
 
@@ -159,12 +166,19 @@ class ReaderSource:
         with reading_of("The stream", "Arrow record batches"):
             yield from regrouped(self._batches.peek(), 4096)
 
-    def pieces(self, rows: int) -> Sequence[tuple[None, Piece]]:
-        return [(None, self)]
+    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[None, Partition[pa.Table]]]:
+        return [(None, ReaderPartition(self._batches, list(columns), rows))]
 
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
+
+@dataclass(frozen=True)
+class ReaderPartition:
+    stream: Replay[pa.RecordBatch]
+    columns: list[str]
+    rows: int
+
+    def batches(self) -> Iterator[pa.Table]:
         with reading_of("The stream", "Arrow record batches"):
-            yield from regrouped((batch.select(list(columns)) for batch in self._batches.drain()), rows)
+            yield from regrouped((batch.select(self.columns) for batch in self.stream.drain()), self.rows)
 
 
 def regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:

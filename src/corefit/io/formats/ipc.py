@@ -1,68 +1,83 @@
 """Arrow IPC: files (Feather), whose record batches can be read in any order, and streams."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from corefit.io.formats.frames import regrouped
+from corefit.io.partitions import Partition
 from corefit.io.paths import File
-from corefit.io.sources import Facts, Piece, reading_of
+from corefit.io.sources import Facts, reading_of
 from corefit.io.table import Table
+
+
+@dataclass(frozen=True)
+class IpcPartition:
+    name: str
+    path: str
+    numbers: range | None  # which record batches of a file; None for a stream
+    fields: list[int]
+    rows: int
+
+    def batches(self) -> Iterator[pa.Table]:
+        with reading_of(self.name, "Arrow IPC"), pa.memory_map(self.path) as source:
+            options = _only(self.fields)
+            if self.numbers is None:
+                yield from regrouped(pa.ipc.open_stream(source, options=options), self.rows)
+            else:
+                yield from regrouped(map(pa.ipc.open_file(source, options=options).get_batch, self.numbers), self.rows)
 
 
 @dataclass(frozen=True)
 class IpcSource:
     facts: Facts
     path: str
-    batches: range | None = None  # which record batches of a file; None for a stream
-    sizes: tuple[int, ...] = ()
+    sizes: tuple[int, ...] | None  # the rows in each record batch of a file; None for a stream
+
+    is_worth_splitting = False
 
     def head(self) -> Iterator[pa.Table]:
-        return self.tables(dict.fromkeys(self.facts.columns, False), 16384)
+        return self._whole(self.facts.columns, 16384).batches()
 
-    def pieces(self, rows: int) -> Sequence[tuple[range | None, Piece]]:
-        if self.batches is None:
-            return [(None if self.facts.count is None else range(self.facts.count), self)]
-        pieces: list[tuple[range | None, Piece]] = []
+    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
+        whole = self._whole(columns, rows)
+        if self.sizes is None:
+            return [(None if self.facts.count is None else range(self.facts.count), whole)]
+        partitions = []
         first = start = stop = 0
         for index, size in enumerate(self.sizes):
             stop += size
             if stop > start and (stop - start >= rows // 2 or stop == self.facts.count):
-                pieces.append((range(start, stop), replace(self, batches=range(first, index + 1), sizes=())))
+                partitions.append((range(start, stop), replace(whole, numbers=range(first, index + 1))))
                 first, start = index + 1, stop
-        return pieces
-
-    is_worth_splitting = False
+        return partitions
 
     def indexed(self) -> "IpcSource":
         if self.facts.count is not None:
             return self
-        count = sum(table.num_rows for table in self.tables({self.facts.columns[0]: False}, 65536))
+        count = sum(table.num_rows for table in self._whole(self.facts.columns[:1], 65536).batches())
         return replace(self, facts=replace(self.facts, count=count))
 
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
-        with reading_of(self.facts.name, "Arrow IPC"), pa.memory_map(self.path) as source:
-            options = _only([index for index, name in enumerate(self.facts.columns) if name in columns])
-            if self.batches is None:
-                yield from regrouped(pa.ipc.open_stream(source, options=options), rows)
-            else:
-                yield from regrouped(map(pa.ipc.open_file(source, options=options).get_batch, self.batches), rows)
+    def _whole(self, columns: Collection[str], rows: int) -> IpcPartition:
+        wanted = set(columns)
+        fields = [index for index, name in enumerate(self.facts.columns) if name in wanted]
+        numbers = None if self.sizes is None else range(len(self.sizes))
+        return IpcPartition(self.facts.name, self.path, numbers, fields, rows)
 
 
 def open_file(file: File, table: Table) -> tuple[str, IpcSource]:
-    path, batches, sizes = str(file.path), None, []
+    path, sizes = str(file.path), None
     with reading_of(file.name, "Arrow IPC"), pa.memory_map(path) as source:
         is_file = source.read(6) == b"ARROW1"
         source.seek(0)
         columns = tuple((pa.ipc.open_file if is_file else pa.ipc.open_stream)(source).schema.names)
         if is_file:
             reader = pa.ipc.open_file(source, options=_only([0]))
-            batches = range(reader.num_record_batches)
-            sizes = [reader.get_batch(index).num_rows for index in batches]
+            sizes = tuple(reader.get_batch(index).num_rows for index in range(reader.num_record_batches))
     constants = {key: value for key, value in file.partition.items() if key not in columns}
-    facts = Facts(file.name, columns, sum(sizes) if is_file else None, False, table.decimal or ".", constants)
-    return "sheet", IpcSource(facts, path, batches, tuple(sizes))
+    facts = Facts(file.name, columns, None if sizes is None else sum(sizes), False, table.decimal or ".", constants)
+    return "table", IpcSource(facts, path, sizes)
 
 
 def _only(fields: list[int]) -> pa.ipc.IpcReadOptions:

@@ -15,7 +15,7 @@ from scipy import sparse
 from corefit.design.arrow import single, strings, to_arrow, to_numpy
 from corefit.design.batch import RawBatch
 from corefit.design.spec import ColumnSpec, check_features
-from corefit.errors import CorefitError, warn
+from corefit.errors import CorefitError, NoRowsError, warn
 from corefit.io.cells import first_failure
 from corefit.io.formats.text import Text
 from corefit.io.matrices import matrix_spec
@@ -52,7 +52,7 @@ class Assembler:
 
 
 @dataclass(frozen=True)
-class LibsvmPart:
+class LibsvmPartition:
     text: Text
     assemble: Assembler
 
@@ -90,9 +90,12 @@ def open_libsvm(
         ranges = list((access.spread or map)(_file_range, texts))
     spec, indices = _spec(ranges, table, known, sources[0])
     assemblers = [Assembler(source, name, indices) for source, name in enumerate(sources)]
-    parts: list[Partition] = [SpooledPartition(rows, assemblers[source]) for source, rows in stored]
+    partitions: list[Partition[RawBatch]] = [SpooledPartition(rows, assemblers[source]) for source, rows in stored]
     return Reading(
-        spec, parts if spool else list(map(LibsvmPart, texts, assemblers)), sources, once=is_pipe and not spool
+        spec,
+        partitions if spool else list(map(LibsvmPartition, texts, assemblers)),
+        sources,
+        once=is_pipe and not spool,
     )
 
 
@@ -115,7 +118,7 @@ def _spec(ranges: Sequence[range], table: Table, known: ColumnSpec | None, name:
     first = indices.start
     if known is None:
         if not indices:
-            raise CorefitError(f"There are no rows with features in {name}. Check that it is the right input.")
+            raise NoRowsError(f"There are no rows with features in {name}. Check that it is the right input.")
         spec = ColumnSpec("sparse", tuple(f"x{index}" for index in indices), missing=table.missing)
     else:
         first = first if known.first_index is None else known.first_index

@@ -9,35 +9,40 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corefit.io.partitions import batch_rows
+from corefit.io.partitions import Partition, batch_rows
 from corefit.io.paths import File
-from corefit.io.sources import Facts, Piece, reading_of
+from corefit.io.sources import Facts, reading_of
 from corefit.io.table import Table
 
 
 @dataclass(frozen=True)
-class RowGroups:
+class ParquetPartition:
+    """Consecutive row groups."""
+
     name: str
     path: Path | None
     metadata: pq.FileMetaData | None
     groups: range
+    columns: tuple[str, ...]
+    rows: int
     is_shared: bool = False  # Arrow's threads decode the columns side by side
 
-    def on_threads(self, threads: int) -> "RowGroups":
+    def on_threads(self, threads: int) -> "ParquetPartition":
         return replace(self, is_shared=threads >= pa.cpu_count() > 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The footer grows with the file, so a worker reads it there rather than receive it with every part."""
-        return RowGroups, (self.name, self.path, None, self.groups)
+        """The footer grows with the file, so a worker reads it there rather than receive it with every task."""
+        return ParquetPartition, (self.name, self.path, None, self.groups, self.columns, self.rows)
 
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
+    def batches(self) -> Iterator[pa.Table]:
         # Without pre-buffering and with a small buffer, memory does not grow with the size of a row group.
-        buffer = min(max(2**23 // max(len(columns), 1), 2**12), 2**18)
+        buffer = min(max(2**23 // max(len(self.columns), 1), 2**12), 2**18)
         with (
             reading_of(self.name, "Parquet"),
             pq.ParquetFile(self.path, metadata=self._footer(), pre_buffer=False, buffer_size=buffer) as file,
         ):
-            for batch in file.iter_batches(rows, list(self.groups), list(columns), use_threads=self.is_shared):
+            groups, columns = list(self.groups), list(self.columns)
+            for batch in file.iter_batches(self.rows, groups, columns, use_threads=self.is_shared):
                 yield pa.Table.from_batches([batch])
 
     def _footer(self) -> pq.FileMetaData:
@@ -49,7 +54,7 @@ class RowGroups:
 
 @lru_cache(maxsize=8)
 def _footer(path: Path, version: tuple[int, ...]) -> pq.FileMetaData:
-    """A worker parses a footer once for all its parts, and again if the file changes."""
+    """A worker parses a footer once for all its partitions, and again if the file changes."""
     return pq.read_metadata(path)
 
 
@@ -60,21 +65,23 @@ class ParquetSource:
     metadata: pq.FileMetaData
 
     def head(self) -> Iterator[pa.Table]:
-        everything = RowGroups(self.facts.name, self.path, self.metadata, range(self.metadata.num_row_groups))
-        return everything.tables(dict.fromkeys(self.facts.columns, False), batch_rows(len(self.facts.columns)))
+        columns = self.facts.columns
+        return self._partition(range(self.metadata.num_row_groups), columns, batch_rows(len(columns))).batches()
 
-    def pieces(self, rows: int) -> Sequence[tuple[range, Piece]]:
+    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range, Partition[pa.Table]]]:
         """Row groups, with small ones joined."""
         least = min(max(self.metadata.num_rows // 16, rows // 2), 8 * rows)
-        pieces: list[tuple[range, Piece]] = []
+        partitions = []
         first = start = stop = 0
         for group in range(self.metadata.num_row_groups):
             stop += self.metadata.row_group(group).num_rows
             if stop > start and (stop - start >= least or stop == self.metadata.num_rows):
-                groups = RowGroups(self.facts.name, self.path, self.metadata, range(first, group + 1))
-                pieces.append((range(start, stop), groups))
+                partitions.append((range(start, stop), self._partition(range(first, group + 1), tuple(columns), rows)))
                 first, start = group + 1, stop
-        return pieces
+        return partitions
+
+    def _partition(self, groups: range, columns: tuple[str, ...], rows: int) -> ParquetPartition:
+        return ParquetPartition(self.facts.name, self.path, self.metadata, groups, columns, rows)
 
 
 def open_file(file: File, table: Table) -> tuple[str, ParquetSource]:
@@ -83,4 +90,4 @@ def open_file(file: File, table: Table) -> tuple[str, ParquetSource]:
     columns = tuple(name for name in names if not name.startswith("__index_level_"))
     constants = {key: value for key, value in file.partition.items() if key not in columns}
     facts = Facts(file.name, columns, metadata.num_rows, decimal=table.decimal or ".", constants=constants)
-    return "sheet", ParquetSource(facts, file.path, metadata)
+    return "table", ParquetSource(facts, file.path, metadata)

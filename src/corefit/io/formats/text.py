@@ -39,7 +39,7 @@ class Text:
     def chunks(self) -> Iterator[str]:
         return self._read() if self._pipe is None else self._pipe.drain()
 
-    def stretch(self, mark: int, count: int) -> Iterator[str]:
+    def chunks_from(self, mark: int, count: int) -> Iterator[str]:
         """`count` of the chunks, from the one that begins at `mark`."""
         return islice(self._read(mark), count)
 

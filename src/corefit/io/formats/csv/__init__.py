@@ -1,4 +1,4 @@
-"""CSV files and pipes. A plain file that has been read through once can be read in stretches by several workers."""
+"""CSV files and pipes. A plain file that has been read through once can be read in partitions by several workers."""
 
 from __future__ import annotations
 
@@ -12,28 +12,44 @@ from corefit.io.formats import libsvm
 from corefit.io.formats.csv.dialect import SAMPLE_LINES, sniff
 from corefit.io.formats.csv.records import Parser
 from corefit.io.formats.text import Text
+from corefit.io.partitions import Partition
 from corefit.io.paths import File
-from corefit.io.sources import Facts, Piece, sliced
+from corefit.io.sources import Facts, sliced
 from corefit.io.table import Table
 from corefit.parallel import ordered_map
 
-STRETCH_CHARACTERS = 2**24
+PARTITION_CHARACTERS = 2**24
 
 
 @dataclass(frozen=True)
-class CsvPartition:
-    """Some chunks of a file, which hold whole records."""
+class Extent:
+    """Where some whole records lie in a file."""
 
-    text: Text
-    parser: Parser
     mark: int
     chunks: int
     rows: range
 
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
-        records = self.parser.records(self.text.stretch(self.mark, self.chunks), starts=self.mark == 0, ends=False)
-        for table in _parsed(self.parser, records, columns, self.rows.start):
-            yield from sliced(table, rows)
+
+@dataclass(frozen=True)
+class CsvPartition:
+    text: Text
+    parser: Parser
+    columns: Mapping[str, bool]
+    rows: int
+    extent: Extent | None = None  # None for the whole file
+    threads: int = 1
+
+    def on_threads(self, threads: int) -> CsvPartition:
+        return replace(self, threads=threads)
+
+    def batches(self) -> Iterator[pa.Table]:
+        if (extent := self.extent) is None:
+            records, done = self.parser.records(self.text.chunks()), 0
+        else:
+            chunks = self.text.chunks_from(extent.mark, extent.chunks)
+            records, done = self.parser.records(chunks, starts=extent.mark == 0, ends=False), extent.rows.start
+        for table in _parsed(self.parser, records, self.columns, done, self.threads):
+            yield from sliced(table, self.rows)
 
 
 @dataclass(frozen=True)
@@ -41,39 +57,34 @@ class CsvSource:
     facts: Facts
     text: Text
     parser: Parser
-    stretches: tuple[CsvPartition, ...] | None = None
-    threads: int = 1
+    extents: tuple[Extent, ...] | None = None
 
     def head(self) -> Iterator[pa.Table]:
         return _parsed(self.parser, self.parser.records(self.text.peek()), dict.fromkeys(self.facts.columns, False))
 
-    def pieces(self, rows: int) -> Sequence[tuple[range | None, Piece]]:
-        return [(None, self)] if self.stretches is None else [(stretch.rows, stretch) for stretch in self.stretches]
-
-    def tables(self, columns: Mapping[str, bool], rows: int) -> Iterator[pa.Table]:
-        for table in _parsed(self.parser, self.parser.records(self.text.chunks()), columns, threads=self.threads):
-            yield from sliced(table, rows)
-
-    def on_threads(self, threads: int) -> CsvSource:
-        return replace(self, threads=threads)
+    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
+        whole = CsvPartition(self.text, self.parser, columns, rows)
+        if self.extents is None:
+            return [(None, whole)]
+        return [(extent.rows, replace(whole, extent=extent)) for extent in self.extents]
 
     @property
     def is_worth_splitting(self) -> bool:
-        return (self.text.plain_size or 0) > 2 * STRETCH_CHARACTERS
+        return (self.text.plain_size or 0) > 2 * PARTITION_CHARACTERS
 
     def indexed(self) -> CsvSource:
         marks, is_plain = [0], self.text.plain_size is not None
-        stretches: list[CsvPartition] = []
+        extents = []
         first = start = stop = size = read = 0
         chunks = self.text.marked(marks) if is_plain else self.text.chunks()
         for read, (text, is_boundary) in enumerate(self.parser.records(chunks), 1):
             stop, size = stop + self.parser.count(text, stop), size + len(text)
-            if is_plain and is_boundary and size >= STRETCH_CHARACTERS:
-                stretches.append(CsvPartition(self.text, self.parser, marks[first], read - first, range(start, stop)))
+            if is_plain and is_boundary and size >= PARTITION_CHARACTERS:
+                extents.append(Extent(marks[first], read - first, range(start, stop)))
                 first, start, size = read, stop, 0
         if stop > start:
-            stretches.append(CsvPartition(self.text, self.parser, marks[first], read - first, range(start, stop)))
-        return replace(self, facts=replace(self.facts, count=stop), stretches=tuple(stretches))
+            extents.append(Extent(marks[first], read - first, range(start, stop)))
+        return replace(self, facts=replace(self.facts, count=stop), extents=tuple(extents))
 
 
 def _parsed(
@@ -100,4 +111,4 @@ def open_file(file: File, table: Table) -> tuple[str, Any]:
     dialect = sniff(lines, table, file.name)
     constants = {key: value for key, value in file.partition.items() if key not in dialect.names}
     facts = Facts(file.name, dialect.names, None, file.once, dialect.decimal, constants)
-    return "sheet", CsvSource(facts, text, Parser(file.name, dialect))
+    return "table", CsvSource(facts, text, Parser(file.name, dialect))

@@ -19,7 +19,7 @@ from corefit.io.formats import text as chunks
 def small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "FIRST_CHUNK", 50)
     monkeypatch.setattr(chunks, "CHUNK", 300)
-    monkeypatch.setattr(csv_format, "STRETCH_CHARACTERS", 700)
+    monkeypatch.setattr(csv_format, "PARTITION_CHARACTERS", 700)
 
 
 def elsewhere(work, items):
@@ -40,13 +40,13 @@ def test_quoted_line_breaks_blank_lines_and_a_title(read, write, way, encoding, 
     for row, note in enumerate(notes):
         writer.writerows([[row + 0.5, note, row % 2]] + [[]] * (row % 17 == 0))
     rows = read(Table(write(text.getvalue().encode(encoding)), encoding=encoding, skip_rows=1), "y", **way)
-    assert len(rows.reading.parts) > 5
+    assert len(rows.reading.partitions) > 5
     assert (rows["x"], rows["note"], rows.positions) == ([row + 0.5 for row in range(300)], notes, list(range(300)))
 
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(("line", "message"), [("oops,1", "row 1,901: 'oops'"), ("1.5,1,7", "row 1,901 has 3 cells")])
-def test_a_fault_in_a_late_stretch_has_its_row(read, write, monkeypatch, way, line, message):
+def test_a_fault_in_a_late_partition_has_its_row(read, write, monkeypatch, way, line, message):
     monkeypatch.setattr("corefit.io.probing.probe_rows", lambda width: 100)
     with pytest.raises(CorefitError, match=message):
         read(write("x,y\n" + "1.5,0\n" * 1900 + line + "\n" + "2.5,1\n" * 500), "y", **way)
