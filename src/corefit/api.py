@@ -10,9 +10,9 @@ from typing import Any
 from corefit.arguments import checked_count, checked_number, checked_seed
 from corefit.coresets.calibrated import Aim
 from corefit.coresets.coreset import Coreset
-from corefit.coresets.method import Request
+from corefit.coresets.method import Method, Request
 from corefit.coresets.record import CoresetRecord
-from corefit.coresets.registry import Named, method_for
+from corefit.coresets.registry import method_for, select
 from corefit.design.problem import ClassWeight, Settings
 from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError
@@ -72,7 +72,7 @@ def build(
         return build_once(data, roles, settings, request, method, seed, progress)
     with serial_blas():
         context = open_context(open_scanner(data, roles, engine, progress), settings, seed, _aim(construct, request))
-        chosen = construct(context, request)
+        chosen = select(construct, context, request)
     inputs = context.rows.scanner.reading.sources
     return Coreset(
         CoresetRecord(context.problem, chosen.rows, inputs, chosen.method, chosen.guarantee, context.draws.key)
@@ -132,7 +132,7 @@ def fit(
             )
         route = None if start is None else "calibrated"
         if method != "auto" or (size is not None and start is None):
-            chosen = construct(context, request)
+            chosen = select(construct, context, request)
             start, route = context.block(chosen.rows), chosen.method
         solution, taken = fit_all(context, tol, most, start)
         record = changed(record_of(context, solution, route or taken), validation=validation)
@@ -185,8 +185,8 @@ def fit_path(
     return [Model(records[a]) for a in alphas]
 
 
-def _aim(construct: Named, request: Request, tol: float = math.inf) -> Aim | None:
-    return Aim(request.size, tol) if construct.name in ("auto", "calibrated") else None
+def _aim(construct: Method, request: Request, tol: float = math.inf) -> Aim | None:
+    return Aim(request.size, tol) if construct.recorded_name == "calibrated" else None
 
 
 def _is_auto(alpha: Any) -> bool:

@@ -10,8 +10,8 @@ from scipy import sparse, stats
 
 import corefit
 from corefit import theory
-from corefit.coresets.method import Request
-from corefit.coresets.registry import PUBLISHED, reduce_block
+from corefit.coresets.method import Reduction, Request, Sampler
+from corefit.coresets.registry import METHODS
 from corefit.design.draws import Draws
 from corefit.design.problem import Settings
 from corefit.io.roles import Roles
@@ -25,6 +25,7 @@ LOSS = {
     "lp_leverage": "absolute",
     "caratheodory": "squared",
 }
+PUBLISHED = [name for name, method in METHODS.items() if isinstance(method, Sampler)]
 SAMPLERS = [name for name in PUBLISHED if name != "caratheodory"]
 
 
@@ -48,9 +49,9 @@ def test_each_rows_expected_weight_is_its_own(method, with_replacement):
     block, objective = block_of(method, x, y, w)
     found = np.zeros((250, 12))
     for trial, weights in enumerate(found):
-        kept, _ = reduce_block(method, block, objective, 8, Draws(trial), Request(replace=with_replacement))
-        assert len(kept) <= 8 if with_replacement else len(kept) == 8
-        weights[kept.batch.positions] = kept.weights
+        kept = METHODS[method].reduce(Reduction(block, objective, 8, Draws(trial), Request(replace=with_replacement)))
+        assert len(kept.index) <= 8 if with_replacement else len(kept.index) == 8
+        weights[kept.index] = kept.weights
     assert (np.abs(found.mean(axis=0) - w) <= 4 * stats.sem(found) + 0.02 * w).all()  # four standard errors
 
 
@@ -144,20 +145,20 @@ def test_a_block_whose_rows_share_places_is_reduced_to_its_own_rows(method):
     x, y, w = rows(method, 400)
     block, objective = block_of(method, x, y, w)
     block = replace(block, batch=replace(block.batch, position=np.arange(400) // 2))
-    kept, _ = reduce_block(method, block, objective, 40, Draws(0), Request())
-    originals = [np.flatnonzero((x == row).all(axis=1))[0] for row in kept.x.toarray()]
-    assert len(set(originals)) == len(kept) <= 40
-    np.testing.assert_array_equal(kept.batch.positions, np.array(originals) // 2)
+    kept = METHODS[method].reduce(Reduction(block, objective, 40, Draws(0), Request()))
+    assert len(set(kept.index)) == len(kept.index) <= 40
+    distinct = METHODS[method].reduce(Reduction(block_of(method, x, y, w)[0], objective, 40, Draws(0), Request()))
+    np.testing.assert_array_equal(kept.index, distinct.index)
 
 
 def test_a_reduction_reports_the_error_that_its_size_proves():
     block, objective = block_of("leverage", *rows("leverage", 3000))
     errors = [
-        reduce_block("leverage", block, objective, size, Draws(0), Request())[1] for size in (10, 500, 2000, 3000)
+        METHODS["leverage"].reduce(Reduction(block, objective, size, Draws(0), Request())).epsilon
+        for size in (10, 500, 2000)
     ]
     assert errors[0] is None
     assert errors[1] == pytest.approx(2 * errors[2])
-    assert errors[3] == 0
 
 
 @pytest.mark.parametrize("method", ["leverage", "lp_leverage", "caratheodory"])

@@ -12,7 +12,7 @@ import numpy as np
 
 from corefit.arrays import Floats, Integers, to_host
 from corefit.coresets.bounds.regression import Factorise, Stacked, whitener
-from corefit.coresets.method import Construction, Job, Outcome
+from corefit.coresets.method import Job, Outcome, Sampler
 from corefit.design.batch import RawBatch
 from corefit.design.draws import Draws
 from corefit.design.encoded import EncodedBatch
@@ -134,4 +134,4 @@ def _from_survivors(rows: RawBatch, white: Floats, job: Job) -> Outcome:
     return Outcome(rows.weighted(rows.weights * factors).take(kept), guarantee, error)
 
 
-caratheodory = Construction("caratheodory", _construct, Squared, options=(), sized=False)
+caratheodory = Sampler("caratheodory", _construct, Squared, options=(), sized=False)

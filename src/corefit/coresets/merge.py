@@ -16,12 +16,11 @@ from scipy import sparse
 
 from corefit.arguments import checked_number, checked_seed
 from corefit.coresets.agreement import aligned, require_same_loss, scaled, shared_settings, shared_spec
-from corefit.coresets.calibrated import GUARANTEE
 from corefit.coresets.coreset import Coreset
-from corefit.coresets.method import EXACT, Request
+from corefit.coresets.method import EXACT, Method, Request
 from corefit.coresets.published import DELTA, assumption
 from corefit.coresets.record import CoresetRecord, MergedRecord, Origin, origins_of
-from corefit.coresets.registry import PUBLISHED
+from corefit.coresets.registry import METHODS
 from corefit.coresets.shrinking import class_weighted, drift, settled_so_far, shrink, without_class_weights
 from corefit.coresets.storage import read_coreset
 from corefit.design.batch import Factor, RawBatch
@@ -58,11 +57,13 @@ def merge(
     method = records[0].method if len(methods) == 1 else "mixed"
     guarantee = _inherited(records, problem, scales)
     if request.size is not None and len(rows) > request.size:
-        method = method if method in PUBLISHED else "calibrated"
+        # Inputs of several methods, or of a user's function, name no method that could be run again.
+        reducer = METHODS.get(method, METHODS["calibrated"])
         # The count keeps the draws fresh when a running coreset is merged day after day with one seed.
         with serial_blas():
-            shrunk = shrink(rows, problem, request.size, draws.stage("merge", problem.summary.rows), method, request)
-        rows, guarantee = shrunk.rows, _after_reduction(method, problem, shrunk.epsilon, guarantee)
+            shrunk = shrink(rows, problem, request.size, draws.stage("merge", problem.summary.rows), reducer, request)
+        rows, method = shrunk.rows, reducer.recorded_name
+        guarantee = _after_reduction(reducer, problem, shrunk.epsilon, guarantee)
     inputs = tuple(name for record in records for name in record.inputs)
     origins = tuple(origin for record in records for origin in origins_of(record))
     return Coreset(MergedRecord(problem, class_weighted(rows, problem), inputs, method, guarantee, draws.key, origins))
@@ -127,8 +128,11 @@ def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Seque
     sampled = [record for record in records if record.guarantee != EXACT]
     if not sampled:
         return EXACT
-    if any(record.method not in PUBLISHED for record in sampled):
-        return GUARANTEE if all(record.method == "calibrated" for record in sampled) else UNPROVED
+    standing = {METHODS[r.method].standing_guarantee if r.method in METHODS else UNPROVED for r in sampled}
+    if len(standing) > 1:
+        return UNPROVED
+    if shared := standing.pop():
+        return shared
     problems = [problem, *(record.problem for record in sampled)]
     has_one_loss = len({each.objective.loss.name for each in problems}) == 1
     if reason := next(filter(None, map(drift, problems)), None if has_one_loss else "the loss changes"):
@@ -141,9 +145,9 @@ def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Seque
     )
 
 
-def _after_reduction(method: str, problem: Problem, epsilon: float | None, inherited: str) -> str:
-    if method == "calibrated":
-        return GUARANTEE
+def _after_reduction(method: Method, problem: Problem, epsilon: float | None, inherited: str) -> str:
+    if method.standing_guarantee is not None:
+        return method.standing_guarantee
     if epsilon is None:
         return UNPROVED
     return (

@@ -1,17 +1,21 @@
-"""What a method is given, and what it gives back."""
+"""The interface of a method that chooses rows, with what it is given and what it gives back.
+
+A new method subclasses `Method`, or wraps one function in a `Sampler`, and takes a line in `registry.METHODS`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from corefit.arguments import checked_between, checked_count
+from corefit.arrays import Floats, Integers
 from corefit.coresets.survey import FitContext
 from corefit.design.batch import RawBatch
 from corefit.design.draws import Draws
-from corefit.design.encoded import Rows
+from corefit.design.encoded import EncodedBatch, Rows
 from corefit.errors import CorefitError
 from corefit.losses.base import Loss
 from corefit.losses.margin import Margin
@@ -71,9 +75,6 @@ class Selection:
     guarantee: str  # what is proved and what is only measured, in plain sentences
 
 
-Method: TypeAlias = Callable[[FitContext, Request], Selection]
-
-
 def default_size(parameters: int) -> int:
     return max(1000, 50 * parameters)
 
@@ -83,6 +84,30 @@ def everything(context: FitContext, method: str) -> Selection:
     return Selection(context.gather().batch, method, EXACT)
 
 
+@dataclass(frozen=True)
+class Reduction:
+    """One step of a stream or a merge: more than `size` weighted rows in memory, to be cut down to `size`."""
+
+    block: EncodedBatch
+    objective: Objective  # at the block's share of the least alpha
+    size: int
+    draws: Draws  # fresh for each step
+    request: Request
+    alphas: Sequence[float] = ()  # all those that the final coreset must serve
+    starts: Sequence[Floats] = ()  # the `anchors` of the step before
+    is_last: bool = True  # False where another step will reduce these rows again
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What is left after a `Reduction`."""
+
+    index: Integers  # places in the block
+    weights: Floats
+    epsilon: float | None = None  # the relative error that is proved of this step, with probability 1 − delta
+    anchors: tuple[Floats, ...] = ()  # fits from which the next step can start
+
+
 FAMILIES: dict[type, str] = {
     Margin: "a monotonic loss (logistic, sigmoid, hinge, squared_hinge or Monotone)",
     Lp: "an lp loss (absolute, squared or lp:P)",
@@ -90,8 +115,50 @@ FAMILIES: dict[type, str] = {
 }
 
 
+class Method(ABC):
+    """A way to choose weighted rows. `build`, `fit` and the report call `select`; streams and merges call `reduce`."""
+
+    name: str
+    family: type = Loss  # the losses that it serves
+    options: tuple[str, ...] = ()  # the research options that it reads
+    sized: bool = True  # False where it sets its own size
+    # What holds however often its rows are joined and reduced, so that a stream needs only one reservoir. With None,
+    # a stream merges and reduces in a tree, and compounds the error that each step proves.
+    standing_guarantee: str | None = None
+
+    @abstractmethod
+    def select(self, context: FitContext, request: Request) -> Selection:
+        """Choose among all the rows, in as many passes as it takes."""
+
+    def reduce(self, step: Reduction) -> Kept:
+        """Choose among rows in memory. A method that leaves this out is refused by streams and by merges to a size."""
+        raise NotImplementedError
+
+    @property
+    def recorded_name(self) -> str:
+        """The `method` of its coresets."""
+        return self.name
+
+    def require_loss(self, loss: Loss) -> None:
+        if not isinstance(loss, self.family):
+            served = FAMILIES.get(self.family, f"the {self.family.__name__} loss")
+            raise CorefitError(
+                f"The method {self.name!r} is for {served}, but the loss is {loss}. "
+                "Change the loss, or use method='auto', which serves every loss."
+            )
+
+    def require_reduction(self) -> None:
+        if type(self).reduce is Method.reduce:
+            raise CorefitError(
+                f"The method {self.name!r} needs all the rows at once, so it serves neither a stream nor a merge to a "
+                "size. Build from all the rows, merge without a size, or use method='auto'."
+            )
+
+
 @dataclass(frozen=True)
 class Job:
+    """What a `Sampler` works on: all the rows of a build, or those of one reduction."""
+
     rows: Rows
     count: int
     parameters: int
@@ -110,25 +177,19 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Construction:
+class Sampler(Method):
+    """A method made of one function, which runs passes over any rows and so both selects and reduces."""
+
     name: str
     construct: Callable[[Job], Outcome]
     family: type = Loss
     options: tuple[str, ...] = ("replace",)
-    sized: bool = True  # False where the method sets its own size
+    sized: bool = True
 
-    def require(self, loss: Loss) -> None:
-        if not isinstance(loss, self.family):
-            raise CorefitError(
-                f"The method {self.name!r} is for {FAMILIES[self.family]}, but the loss is {loss}. "
-                "Change the loss, or use method='auto', which serves every loss."
-            )
-
-    def __call__(self, context: FitContext, request: Request) -> Selection:
+    def select(self, context: FitContext, request: Request) -> Selection:
         problem = context.problem
         # A larger alpha adds the same to both objectives, so what is proved at the least holds for the rest.
         objective = problem.objective.with_alpha(problem.settings.alphas[0])
-        self.require(objective.loss)
         size = request.rows(problem.parameters) if self.sized or request.size else context.count - 1
         if size >= context.count and request.epsilon is None:
             return everything(context, self.name)
@@ -136,3 +197,16 @@ class Construction:
         job = Job(context.rows, context.count, problem.parameters, has_offset, objective, size, request, draws)
         outcome = self.construct(job)
         return Selection(outcome.rows, self.name, outcome.guarantee)
+
+    def reduce(self, step: Reduction) -> Kept:
+        block, objective, size = step.block, step.objective, step.size
+        # Rows are numbered afresh, so that the chosen ones are found again even if two share a place.
+        numbered = replace(block, batch=replace(block.batch, source=0, position=range(len(block))))
+        parameters = (block.x.width + objective.fit_intercept) * block.y.shape[1]
+        request, has_offset = replace(step.request, size=size, epsilon=None), block.batch.offset is not None
+        outcome = self.construct(
+            Job(numbered, len(block), parameters, has_offset, objective, size, request, step.draws)
+        )
+        chosen = outcome.rows.take(outcome.rows.positions.argsort())
+        assert chosen.weights is not None
+        return Kept(chosen.positions, chosen.weights, outcome.epsilon)

@@ -19,7 +19,7 @@ from corefit.coresets.bounds.monotonic import Radii, monotonic_bound
 from corefit.coresets.bounds.regression import lewis_bound, ridge_bound
 from corefit.coresets.bounds.sizes import SizeLaw
 from corefit.coresets.bounds.tolochinsky import algorithm_1
-from corefit.coresets.method import Construction, Job, Outcome
+from corefit.coresets.method import Job, Outcome, Sampler
 from corefit.coresets.sampling import Fetch, Gather, Ledger, Sample, Score, ScoreTotal
 from corefit.design.batch import RawBatch
 from corefit.design.encoded import EncodedBatch
@@ -44,16 +44,16 @@ def _uniform(job: Job) -> Outcome:
     return sample_unproved(job, by_weight)
 
 
-uniform = Construction("uniform", _uniform)
+uniform = Sampler("uniform", _uniform)
 
 
-def custom(function: Callable[..., Any]) -> Construction:
+def custom(function: Callable[..., Any]) -> Sampler:
     try:
         with suppress(ValueError):  # a compiled function may have no signature to read
             inspect.signature(function).bind("X", "y")
     except TypeError:
         raise CorefitError("A function given as method must take (X, y), and give a score for each row.") from None
-    return Construction("custom", partial(sample_unproved, score=_Scores(function)))
+    return Sampler("custom", partial(sample_unproved, score=_Scores(function)))
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ def _algorithm_1(job: Job) -> Outcome:
     return Outcome(RawBatch.concat(job.rows.run(Fetch(task.finish(task.of(ledger, scores))))), ALGORITHM_1_GUARANTEE)
 
 
-monotonic = Construction("monotonic", _algorithm_1, Margin)
+monotonic = Sampler("monotonic", _algorithm_1, Margin)
 
 
 def _sensitivity(job: Job) -> Outcome:
@@ -209,7 +209,7 @@ def _sensitivity(job: Job) -> Outcome:
     return sample_by_bounds(job, bounds, SizeLaw(job.parameters + 1), note)
 
 
-sensitivity = Construction("sensitivity", _sensitivity, Margin, (*OPTIONS, "radius"))
+sensitivity = Sampler("sensitivity", _sensitivity, Margin, (*OPTIONS, "radius"))
 
 
 def _leverage(job: Job) -> Outcome:
@@ -218,7 +218,7 @@ def _leverage(job: Job) -> Outcome:
     return sample_by_bounds(job, bounds, law, penalty_note(job.objective, 2))
 
 
-leverage = Construction("leverage", _leverage, Squared, OPTIONS)
+leverage = Sampler("leverage", _leverage, Squared, OPTIONS)
 
 
 def _lp_leverage(job: Job) -> Outcome:
@@ -229,4 +229,4 @@ def _lp_leverage(job: Job) -> Outcome:
     return sample_by_bounds(job, bounds, law, penalty_note(job.objective, loss.p))
 
 
-lp_leverage = Construction("lp_leverage", _lp_leverage, Lp, OPTIONS)
+lp_leverage = Sampler("lp_leverage", _lp_leverage, Lp, OPTIONS)

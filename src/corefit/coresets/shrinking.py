@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corefit.arrays import Floats
-from corefit.coresets.calibrated import objectives_across, reduce
-from corefit.coresets.method import Request
-from corefit.coresets.registry import PUBLISHED, reduce_block
+from corefit.coresets.method import Method, Reduction, Request
 from corefit.design.batch import RawBatch
 from corefit.design.draws import Draws
 from corefit.design.problem import Problem, Settings, as_label
@@ -19,8 +17,8 @@ from corefit.design.summary import DataSummary
 @dataclass(frozen=True)
 class Shrunk:
     rows: RawBatch
-    anchors: tuple[Floats, ...] = ()  # the calibrated method's fits, from which its next ones can start
-    epsilon: float | None = None  # what a published method proves of this one step
+    anchors: tuple[Floats, ...] = ()  # fits from which the next step can start
+    epsilon: float | None = None  # what the method proves of this one step
 
 
 def settled_so_far(settings: Settings, spec: ColumnSpec, summary: DataSummary) -> Problem:
@@ -55,33 +53,29 @@ def shrink(
     problem: Problem,
     size: int,
     draws: Draws,
-    method: str,
+    method: Method,
     request: Request,
     starts: Sequence[Floats] = (),
-    attempts: int = 3,
+    is_last: bool = True,
     share: float = 1.0,
 ) -> Shrunk:
     """At most `size` of `rows`. Neither they nor the result have class weights. Each call needs fresh `draws`.
 
-    A published method may spend `share` of the penalty on these rows.
+    A method that proves an error may spend `share` of the penalty on these rows.
     """
+    method.require_reduction()
+    method.require_loss(problem.objective.loss)
     rows = class_weighted(rows, problem)
     if len(rows) <= size:
         return Shrunk(without_class_weights(rows, problem), tuple(starts), epsilon=0.0)
     # A row draws by its place in the block, so that how the rows were cut into inputs changes nothing.
     numbered = replace(rows, source=0, position=np.arange(len(rows)), rows=None)
     block = problem.encoding.encode(numbered).compact()
-    anchors, epsilon = [], None
-    if method in PUBLISHED:
-        objective = problem.objective.with_alpha(share * problem.settings.alphas[0])
-        kept, epsilon = reduce_block(method, block, objective, size, draws, request)
-    else:
-        objectives = objectives_across(problem.objective, problem.settings.alphas)
-        fits = bool(starts) and starts[0].shape == (block.x.width + 1, block.y.shape[1])
-        reduced = reduce(block, objectives, size, draws, starts if fits else None, attempts)
-        kept, anchors = reduced.block, reduced.anchors
-    chosen = rows.take(kept.batch.positions).weighted(kept.weights)
-    return Shrunk(without_class_weights(chosen, problem), tuple(anchors), epsilon)
+    alphas = problem.settings.alphas
+    objective = problem.objective.with_alpha(share * alphas[0])
+    kept = method.reduce(Reduction(block, objective, size, draws, request, alphas, starts, is_last))
+    chosen = rows.take(kept.index).weighted(kept.weights)
+    return Shrunk(without_class_weights(chosen, problem), kept.anchors, kept.epsilon)
 
 
 def drift(problem: Problem) -> str | None:

@@ -101,9 +101,7 @@ class Problem:
             ),
             tuple(summary.numbers.mean.tolist()) if spec.missing == "mean" else None,
             classes,
-            _positive(settings.positive, classes, spec)
-            if classes and loss.target_domain is Domain.TWO_CLASSES
-            else None,
+            _positive(settings.positive, classes, spec) if classes and is_binary else None,
         )
         _require_within_limits(encoding)
         scales = _scales(summary, encoding) if settings.standardize else None

@@ -32,9 +32,7 @@ class Sketch:
 
     spec: ColumnSpec
     seen: DataSummary | None = None  # of all rows, summed a batch at a time, to check each batch when it comes
-    absorbed: DataSummary | None = (
-        None  # of the whole chunks, summed a chunk at a time, so that no batching shows in it
-    )
+    absorbed: DataSummary | None = None  # of the whole chunks, summed by chunk, so that no batching shows in it
     chunks: int = 0
     levels: tuple[RawBatch | None, ...] = ()  # the calibrated reservoir; or at each height h, 2ʰ chunks reduced to one
     pending: tuple[RawBatch, ...] = ()
@@ -52,6 +50,4 @@ class StreamRecord:
     inputs: tuple[str, ...] = ()
     memory_source: int | None = None  # all arrays and frames are one source, numbered on from batch to batch
     memory_rows: int = 0
-    head: tuple[
-        pa.Table, ...
-    ] = ()  # the frames so far, with any roles that were arrays, while they decide the column spec
+    head: tuple[pa.Table, ...] = ()  # the frames so far, with any array roles, while they decide the column spec

@@ -13,10 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from corefit.coresets.agreement import in_form
-from corefit.coresets.calibrated import GUARANTEE
 from corefit.coresets.method import EXACT, Request, Selection
 from corefit.coresets.published import DELTA, assumption, chance
-from corefit.coresets.registry import PUBLISHED
+from corefit.coresets.registry import method_for
 from corefit.coresets.reservoir import reservoir_size
 from corefit.coresets.shrinking import class_weighted, drift, settled_so_far, shrink, with_any_weight
 from corefit.coresets.stream.record import Plan, Sketch
@@ -52,25 +51,23 @@ def selection(sketch: Sketch, plan: Plan) -> tuple[Problem, Selection]:
     summary, rest = _closed(sketch, plan)
     summary = replace(summary or sketch.seen, skipped=sketch.seen.skipped, missing=sketch.seen.missing)
     problem = settled_so_far(plan.settings, sketch.spec, summary)
-    if plan.method in PUBLISHED:
-        PUBLISHED[plan.method].require(problem.objective.loss)
+    method = method_for(plan.method)
     rows, size = _joined([*sketch.levels[::-1], rest]), _size(plan, problem)
     draws = Draws(plan.seed).stage("last", summary.rows)
-    shrunk = shrink(rows, problem, size, draws, plan.method, last_request(plan), sketch.anchors)
+    shrunk = shrink(rows, problem, size, draws, method, last_request(plan), sketch.anchors)
     if len(rows) <= size and not sketch.chunks:
         guarantee = EXACT
-    elif plan.method in PUBLISHED:
+    elif method.standing_guarantee is None:
         change = "the loss changes" if set(sketch.losses) - {problem.objective.loss.name} else drift(problem)
         guarantee = compounded(plan, problem, [*sketch.epsilons, shrunk.epsilon], change if sketch.chunks else None)
     else:
-        guarantee = GUARANTEE
-    method = plan.method if plan.method in PUBLISHED else "calibrated"
-    return problem, Selection(class_weighted(shrunk.rows, problem), method, guarantee)
+        guarantee = method.standing_guarantee
+    return problem, Selection(class_weighted(shrunk.rows, problem), method.recorded_name, guarantee)
 
 
 def _size(plan: Plan, problem: Problem) -> int:
     """A method that sets its own size keeps a Gram matrix, for which a row for each free entry is enough."""
-    if plan.request.size is None and plan.method in PUBLISHED and not PUBLISHED[plan.method].sized:
+    if plan.request.size is None and not method_for(plan.method).sized:
         return math.comb(problem.encoding.width + problem.encoding.outputs + 2, 2)
     return plan.request.rows(problem.parameters)
 
@@ -124,15 +121,16 @@ def _with_chunk(sketch: Sketch, plan: Plan) -> Sketch:
     problem, room = settled_so_far(plan.settings, sketch.spec, summary), _room(sketch, plan)
     losses = tuple(dict.fromkeys((*sketch.losses, problem.objective.loss.name)))
     sketch = replace(sketch, chunks=sketch.chunks + 1, losses=losses)
-    if plan.method in PUBLISHED:
+    method = method_for(plan.method)
+    if method.standing_guarantee is None:
         return carried(sketch, plan, problem, chunk, room)
     draws = Draws(plan.seed).stage("chunk", sketch.chunks)
     rows = _joined([*sketch.levels, chunk])
-    shrunk = shrink(rows, problem, room, draws, plan.method, plan.request, sketch.anchors, attempts=1)
+    shrunk = shrink(rows, problem, room, draws, method, plan.request, sketch.anchors, is_last=False)
     return replace(sketch, levels=(shrunk.rows,), anchors=shrunk.anchors)
 
 
-# Merge and reduce (Bentley and Saxe, 1980), for the published methods.
+# Merge and reduce (Bentley and Saxe, 1980), for the methods that have no standing guarantee.
 #
 # A chunk is reduced, and two coresets of one height are joined and reduced, as a binary counter carries.
 # Reductions of one height are of disjoint rows, so if their shares of the penalty add up to at most 1, together they
@@ -154,7 +152,9 @@ def carried(sketch: Sketch, plan: Plan, problem: Problem, rows: RawBatch, room: 
         ordinal = sketch.chunks >> height
         request = _with_delta(plan, share(height + 1) * share(ordinal) / 2)
         draws = Draws(plan.seed).stage("tree", height, ordinal)
-        shrunk = shrink(rows, problem, room, draws, plan.method, request, share=share(ordinal))
+        shrunk = shrink(
+            rows, problem, room, draws, method_for(plan.method), request, is_last=False, share=share(ordinal)
+        )
         worst, waiting = epsilons[height], levels[height]
         epsilons[height] = None if worst is None or shrunk.epsilon is None else max(worst, shrunk.epsilon)
         levels[height] = shrunk.rows if waiting is None else None
@@ -191,7 +191,7 @@ def compounded(plan: Plan, problem: Problem, epsilons: Sequence[float | None], d
 
 
 def _can_fail(plan: Plan) -> bool:
-    return plan.method in PUBLISHED and "delta" in PUBLISHED[plan.method].options
+    return "delta" in method_for(plan.method).options
 
 
 def _with_delta(plan: Plan, part: float) -> Request:

@@ -9,7 +9,7 @@ from corefit.arguments import checked_seed
 from corefit.coresets.coreset import Coreset
 from corefit.coresets.method import Request
 from corefit.coresets.record import CoresetRecord
-from corefit.coresets.registry import PUBLISHED, method_for, refuse_options
+from corefit.coresets.registry import method_for, require_options
 from corefit.coresets.stream.checkpoint import read_stream, write_stream
 from corefit.coresets.stream.intake import finalize_schema, updated
 from corefit.coresets.stream.record import Plan, StreamRecord
@@ -88,6 +88,7 @@ class Stream:
         """Resume from a checkpoint. A file holds no code, so a `Monotone` loss is passed again."""
         stream = cls.__new__(cls)
         stream._record = read_stream(path, loss)
+        method_for(stream._record.plan.method).require_reduction()
         return stream
 
     def __repr__(self) -> str:
@@ -118,14 +119,16 @@ def _plan(settings: Settings, request: Request, method: Any, seed: int | None) -
         raise CorefitError("A function as the method needs all the rows at once. Build from a file, or name a method.")
     if request.epsilon is not None:
         raise CorefitError("epsilon cannot set the size in one pass. Give a size; the guarantee then states epsilon.")
-    name = method_for(method).name
-    published = PUBLISHED.get(name)
-    refuse_options(name, request, () if published is None else published.options)
-    if published is not None and not published.sized and request.size is not None:
-        raise CorefitError(f"{name!r} sets its own size, and one too small would show only at the end. Leave size out.")
-    if published is not None and settings.loss is not None:
-        published.require(settings.loss)
-    return Plan(settings, request, name, checked_seed(seed))
+    chosen = method_for(method)
+    chosen.require_reduction()
+    require_options(chosen, request)
+    if not chosen.sized and request.size is not None:
+        raise CorefitError(
+            f"{chosen.name!r} sets its own size, and one too small would show only at the end. Leave size out."
+        )
+    if settings.loss is not None:
+        chosen.require_loss(settings.loss)
+    return Plan(settings, request, chosen.name, checked_seed(seed))
 
 
 def _coreset(record: StreamRecord) -> Coreset:

@@ -10,7 +10,7 @@ import numpy as np
 from corefit.arrays import Floats, namespace, to_host
 from corefit.coresets.anchors import preconditioner_at
 from corefit.coresets.method import Request, default_size
-from corefit.coresets.registry import PUBLISHED, method_for
+from corefit.coresets.registry import METHODS, select
 from corefit.coresets.sampling import PrioritySample
 from corefit.coresets.survey import FitContext
 from corefit.design.draws import Draws
@@ -51,14 +51,13 @@ def run_trials(context: FitContext, method: str) -> Trials | None:
     if not sizes:
         return None
     shown = max((at for at, size in enumerate(sizes) if size <= usual), default=0)
-    is_sized = method in PUBLISHED and PUBLISHED[method].sized and method != "uniform"
+    is_sized = method in METHODS and METHODS[method].sized and method != "uniform"
     names = (method if is_sized else "auto", "uniform")
     shape, fits, samples = (2, len(sizes), 1 if is_heavy else SEEDS), [], []
     for side, at, seed in np.ndindex(shape):
+        reseeded = replace(context, draws=Draws(context.draws.key + seed))
         with warnings.catch_warnings(action="ignore", category=CorefitWarning):  # small sizes are the point here
-            chosen = method_for(names[side])(
-                replace(context, draws=Draws(context.draws.key + seed)), Request(sizes[at])
-            )
+            chosen = select(METHODS[names[side]], reseeded, Request(sizes[at]))
         block = context.block(chosen.rows)
         fits.append(solve(objective, block, 1e-6 if isinstance(objective.loss, NonSmoothLoss) else 1e-10).beta)
         if (at, seed) == (shown, 0):
