@@ -209,7 +209,8 @@ def predict_lazily(output: Output, predictor: Predictor, data: Any, roles: Roles
     columns = list(encoding.spec.target) if encoding.class_values is None else encoding.class_values.tolist()
     empty = output(predictor, np.empty((0, predictor.beta.shape[1])))
     work = partial(_predict_partition, output, predictor, options)
-    return map_rows(work, data if options is None else data.data, roles, empty, columns)
+    rows = data if options is None else data.data
+    return map_rows(work, rows, empty, columns, offset=roles.offset, exposure=roles.exposure)
 
 
 def _predict_partition(

@@ -282,9 +282,9 @@ class _Influence:
 
 
 def _outcomes(predictor: Predictor, block: EncodedBatch) -> tuple[list[str], list[str]]:
-    loss, names, z = predictor.problem.objective.loss, predictor.class_names, block.linear(predictor.beta)
+    loss, names, z = predictor.problem.objective.loss, predictor.class_names, Outcomes.of(block, predictor).z
     if not names:
-        return [figure(y) for y in block.y[:, 0]], [figure(mean) for mean in loss.mean(z)[:, 0]]
+        return [figure(y) for y in block.y[:, 0]], [figure(mean) for mean in expected_target(loss, z)[:, 0]]
     actual = [names[at] for at in predictor.class_indices(2 * block.y - 1)]
     called = [names[at] for at in predictor.class_indices(z)]
     if loss.has_probabilities:
