@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from corefit import old_pickles
 from corefit.errors import CorefitError, CorefitWarning
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ __all__ = [
     "load",
     "merge",
 ]
+
+old_pickles.register()
 
 
 def __getattr__(name: str) -> Any:
