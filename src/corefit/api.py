@@ -8,13 +8,12 @@ from dataclasses import replace as changed
 from typing import Any
 
 from corefit.arguments import checked_count, checked_number, checked_seed
-from corefit.coresets.calibrated import Aim
 from corefit.coresets.coreset import Coreset
 from corefit.coresets.method import Method, Request
 from corefit.coresets.record import CoresetRecord
 from corefit.coresets.registry import method_for, select
+from corefit.coresets.reservoir import Aim
 from corefit.design.problem import ClassWeight, Settings
-from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError
 from corefit.evaluation.holdout import Holdout
 from corefit.fitting.driver import open_context, open_scanner, record_of, source_of, warn_if_short, with_holdout
@@ -24,6 +23,7 @@ from corefit.losses.base import Loss
 from corefit.models.envelope import FilePath, kind_of
 from corefit.models.model import Model
 from corefit.models.storage import read_model
+from corefit.parallel import serial_blas
 from corefit.penalties import Penalty
 from corefit.selection.path import default_alphas, fit_each
 from corefit.selection.validation import choose_alpha

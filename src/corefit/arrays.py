@@ -17,6 +17,8 @@ def namespace(array: Array) -> Any:
     """The module whose functions act on `array` where it lies."""
     if isinstance(array, np.ndarray | np.generic):
         return np
+    if hasattr(array, "traced_namespace"):  # a formula is being compiled
+        return array.traced_namespace
     try:
         from array_api_compat import array_namespace
     except ImportError:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
-from corefit.arrays import Array, Floats, is_device_array, namespace, to_device_of
+from corefit.arrays import Array, Floats, namespace, to_device_of
 from corefit.coresets.raking import Constraint
-from corefit.coresets.sampling import PrioritySample, leading_on_device
-from corefit.design.draws import Draws, uniform_on_device
+from corefit.coresets.sampling import PrioritySample
+from corefit.design.draws import Draws
 from corefit.design.encoded import EncodedBatch
-from corefit.design.fused import Formula, can_sweep, rows_above_threshold, sweep
-from corefit.design.matrix import Design
+from corefit.design.matrix import FusedPass, RowInputs, RowTerms
+from corefit.design.reference import design_of
 from corefit.design.summary import Moments
 from corefit.losses.base import Loss
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
@@ -39,31 +41,42 @@ class Importance:
     cap: Floats  # on q, for each output
     shares: tuple[float, ...] = (1.0, 1.0, 1.0)
 
-    def terms(self, block: EncodedBatch) -> tuple[Array, list[Array]]:
-        """u, and the three terms."""
-        y, z = block.y, block.linear(self.beta)
+    def terms(self, y: Array, z: Array, leverages: Array) -> tuple[Array, list[Array]]:
+        """Return u, and the three terms, each as one column."""
         xp = namespace(z)
-        grad, curvature = self.loss.derivatives(y, z)
+        grad, hess = self.loss.derivatives(y, z)
         if self.broad is not self.loss:
-            curvature = self.broad.derivatives(y, z)[1]
-        q = xp.minimum(self.preconditioner.leverages(block.x), to_device_of(self.cap, z))
-        return grad, [xp.sqrt(xp.sum(grad**2 * q, axis=1)), xp.sum(xp.abs(curvature) * q, axis=1), xp.sum(q, axis=1)]
+            hess = self.broad.derivatives(y, z)[1]
+        q = xp.minimum(leverages, to_device_of(self.cap, z))
+        noise, curvature, leverage = (xp.sum(term, axis=1, keepdims=True) for term in (grad**2 * q, abs(hess) * q, q))
+        return grad, [xp.sqrt(noise), curvature, leverage]
 
-    def __call__(self, block: EncodedBatch) -> tuple[Array, Array]:
-        """u, and the scores."""
-        grad, terms = self.terms(block)
-        return grad, sum(share * term for share, term in zip(self.shares, terms, strict=True))
+    def terms_of(self, block: EncodedBatch) -> list[Array]:
+        """Return the three terms for each row of a small block."""
+        terms = self.terms(block.y, block.linear(self.beta), self.preconditioner.leverages(block.x))[1]
+        return [term[:, 0] for term in terms]
 
-    def formula(self, by_class: Floats) -> Formula:
-        """The same scores for the compiled loop, plus each class's `by_class`."""
-        preconditioner = self.preconditioner
-        assert isinstance(preconditioner, DiagonalPreconditioner)
-        constants = (preconditioner.fit_intercept / preconditioner.mass[0], self.cap[0], *self.shares, by_class[0])
-        return Formula(
-            preconditioner.centring.centre + preconditioner.means[:, 0],
-            np.minimum(1 / preconditioner.spreads[:, 0], 1e30),  # within the range of float32
-            tuple(map(float, (*constants, by_class[-1] - by_class[0]))),
-        )
+
+def _fused_pass(
+    importances: Sequence[Importance], formula: Callable[[RowInputs], RowTerms], *more: Floats
+) -> FusedPass:
+    """Give `formula` each anchor's z and leverages, on rows that are centred as the anchors all are."""
+    uncentring = Centring(-importances[0].preconditioner.centring.centre)
+    beta = np.hstack([*(uncentring.raw_step(one.beta) for one in importances), *more])
+    return FusedPass(formula, beta, [norm for one in importances for norm in one.preconditioner.norms])
+
+
+def _anchor_terms(importances: Sequence[Importance], rows: RowInputs) -> list[tuple[Array, list[Array]]]:
+    assert rows.norms is not None
+    outputs = rows.y.shape[1]
+    leverages = (rows.norms[:, at * outputs : (at + 1) * outputs] for at in range(len(importances)))
+    return [
+        one.terms(rows.y, rows.linear(at), q) for at, (one, q) in enumerate(zip(importances, leverages, strict=True))
+    ]
+
+
+def _centred(importances: Sequence[Importance], block: EncodedBatch) -> EncodedBatch:
+    return replace(block, x=block.x.shifted(importances[0].preconditioner.centring.centre))
 
 
 @dataclass(frozen=True)
@@ -71,12 +84,12 @@ class Balance:
     """The part of the score that gives every class, and every level of a category, an equal share."""
 
     classes: Floats  # for each column of `class_members`
-    levels: Floats  # for each feature; the last entry, 0, serves rows that have no level
+    levels: Floats  # for each feature, and 0 for the intercept
     classified: bool
 
-    def __call__(self, block: EncodedBatch) -> Array:
-        scores = class_members(block.y, self.classified) @ to_device_of(self.classes, block.y)
-        return sum((self.levels[codes] for codes in block.codes), scores)
+    def of_classes(self, y: Array) -> Array:
+        members = class_members(y, self.classified)
+        return namespace(y).sum(members * to_device_of(self.classes, y), axis=1, keepdims=True)
 
 
 def class_members(y: Array, classified: bool) -> Array:
@@ -91,57 +104,43 @@ def class_members(y: Array, classified: bool) -> Array:
 class Scored:
     sample: PrioritySample
     gradients: Floats  # anchors × D × K
-    moments: Moments | None = None  # of the columns, without weights
+    moments: Moments | None = None  # of the numeric columns
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """The scores of all rows add up to about 1."""
+    """The scoring pass: it samples rows by their scores, which add up to about 1, and sums each anchor's gradient."""
 
     importances: Sequence[Importance]
     balance: Balance
     size: int
     draws: Draws
-    with_moments: bool = False  # the moments are wanted
+    compiled: bool = False
+    moments: Literal["weighted", "unweighted"] | None = None
     # The threshold reached so far. A lower priority could never stay, so later blocks skip it and nothing changes.
     reached: list[float] = field(default_factory=lambda: [0.0])
 
-    def scores(self, block: EncodedBatch) -> tuple[Array, Floats]:
-        """Each row's score, and the gradient at each anchor."""
-        scores, gradients = self.balance(block), []
-        for importance in self.importances:
-            grad, own = importance(block)
-            scores = scores + own
-            gradients.append(block.x.rmatmul(block.weigh(grad)))
-        xp, scores = namespace(scores), scores * block.weights
-        return xp.where(xp.isnan(scores), 0.0, xp.where(xp.isinf(scores), 1e100, scores)), np.stack(gradients)
+    @cached_property
+    def _work(self) -> FusedPass:
+        levels = [self.balance.levels[:, None]] if self.balance.levels.any() else []
+        formula = partial(_score_terms, self.importances, self.balance, self.moments)
+        return _fused_pass(self.importances, formula, *levels)
 
-    def sweeps(self, block: EncodedBatch) -> bool:
-        return all(
-            isinstance(one.preconditioner, DiagonalPreconditioner) and can_sweep(block, one.loss)
-            for one in self.importances
+    def scores(self, block: EncodedBatch) -> tuple[Array, Floats, Moments | None]:
+        """Return each row's score, the gradient at each anchor, and any moments that are wanted."""
+        sums, centring = (
+            _centred(self.importances, block).fused(self._work),
+            self.importances[0].preconditioner.centring,
         )
+        moments = None
+        if sums.power_sums is not None:
+            moments = Moments.of_sums(centring.centre, sums.power_sums[0][:, 0], sums.power_sums[1][:-1, 0])
+        return sums.scores, np.stack([centring.raw_gradient(gradient) for gradient in sums.gradients]), moments
 
     def __call__(self, block: EncodedBatch) -> Scored:
-        batch, floor = block.batch, self.reached[0]
-        if self.sweeps(block) and isinstance(batch.position, range):
-            return self._swept(block, floor)
-        scores, gradients = self.scores(block)
-        if is_device_array(scores):
-            priorities = scores / uniform_on_device(self.draws, batch)
-            return Scored(leading_on_device(batch, scores, priorities, self.size, floor), gradients)
-        sample = PrioritySample.of(batch, scores, scores / self.draws.uniform(batch), self.size, floor)
-        return Scored(sample, gradients, Moments.of(batch.numbers, None) if self.with_moments else None)
-
-    def _swept(self, block: EncodedBatch, floor: float) -> Scored:
-        by_class = self.balance.classes / len(self.importances)
-        swept = [sweep(block, one.loss, one.beta, one.formula(by_class)) for one in self.importances]
-        scores = sum((one.scores for one in swept[1:]), swept[0].scores)
-        rows = rows_above_threshold(block, scores, self.draws, floor)
-        sample = PrioritySample.among(block.batch, rows, np.minimum(scores[rows], 1e100), self.draws, self.size, floor)
-        return Scored(
-            sample, np.stack([one.gradient for one in swept]), swept[0].moments if self.with_moments else None
-        )
+        scores, gradients, moments = self.scores(block)
+        sample = PrioritySample.drawn(block.batch, scores, self.draws, self.size, self.reached[0], self.compiled)
+        return Scored(sample, gradients, moments)
 
     def merge(self, first: Scored, second: Scored) -> Scored:
         sample = first.sample.merge(second.sample, self.size)
@@ -151,6 +150,43 @@ class Scoring:
 
     def shrunk(self, scored: Scored) -> Scored:
         return Scored(scored.sample.trimmed(self.size), scored.gradients, scored.moments)
+
+
+def _score_terms(importances: Sequence[Importance], balance: Balance, moments: str | None, rows: RowInputs) -> RowTerms:
+    xp, anchored = namespace(rows.y), _anchor_terms(importances, rows)
+    scores = balance.of_classes(rows.y)
+    if balance.levels.any():
+        scores = scores + rows.products[:, -1:]
+    for importance, (_, terms) in zip(importances, anchored, strict=True):
+        scores = sum((share * term for share, term in zip(importance.shares, terms, strict=True)), scores)
+    scores = xp.clip(rows.weigh(scores), None, 1e100)
+    ones = xp.ones_like(scores)
+    return RowTerms(
+        grads=[rows.weigh(grad) for grad, _ in anchored],
+        masses={None: None, "weighted": rows.weigh(ones), "unweighted": ones}[moments],
+        scores=xp.where(xp.isnan(scores), 0.0, scores),
+    )
+
+
+@dataclass(frozen=True)
+class _TermTotals:
+    """The weighted sum of each term of each anchor."""
+
+    importances: Sequence[Importance]
+
+    @cached_property
+    def _work(self) -> FusedPass:
+        return _fused_pass(self.importances, partial(_weighted_terms, self.importances))
+
+    def __call__(self, block: EncodedBatch) -> Floats:
+        return np.reshape(_centred(self.importances, block).fused(self._work).values, (-1, 3))
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second
+
+
+def _weighted_terms(importances: Sequence[Importance], rows: RowInputs) -> RowTerms:
+    return RowTerms([rows.weigh(term) for _, terms in _anchor_terms(importances, rows) for term in terms])
 
 
 TERM_SHARES = np.array([0.35, 0.45, 0.1])  # of all scores: gradient noise, curvature, leverage
@@ -203,8 +239,8 @@ def _anchor_at(objective: Objective, block: EncodedBatch, beta: Floats, loss: Lo
 def _probes(block: EncodedBatch) -> list[Floats]:
     """0, and the leading principal components of the standardised features, each with mean 0 and deviation 1."""
     shares, width = (block.weights / block.weights.sum())[:, None], block.x.width
-    centring = Centring(block.x.rmatmul(shares)[:-1, 0])
-    squares = block.x.squared().rmatmul(shares)[:-1]
+    means, squares = (sums[:-1] for sums in block.x.power_sums(shares))
+    centring = Centring(means[:, 0])
     variances = squares - centring.centre[:, None] ** 2
     scales = np.divide(1, np.sqrt(np.abs(variances)), out=np.zeros_like(squares), where=variances > 1e-12 * squares)
     basis = np.random.default_rng(0).standard_normal((width, min(PROBES, width)))
@@ -236,8 +272,7 @@ def preconditioner_at(objective: Objective, block: EncodedBatch, beta: Floats) -
 def normalised(importances: Sequence[Importance], block: EncodedBatch) -> list[Importance]:
     """Scaled so that each term has its share of a total score of 1, over the rows that `block` stands for."""
     scaled = []
-    for importance in importances:
-        totals = np.array([block.weights @ term for term in importance.terms(block)[1]])
+    for importance, totals in zip(importances, block.run(_TermTotals(importances)), strict=True):
         shares = np.divide(TERM_SHARES / len(importances), totals, out=np.zeros(3), where=totals > 0)
         scaled.append(replace(importance, shares=tuple(shares.tolist())))
     return scaled
@@ -266,4 +301,4 @@ def constraints(
     nothing = Centring(np.zeros(0))
     by_class = DiagonalPreconditioner.of(Gram(sizes, sizes, None, None), np.zeros_like(sizes), nothing, True)
     members = class_members(sample.y, classified)
-    return [*wanted, Constraint(Design(np.empty((len(sample), 0))), members, class_totals[None, :], by_class)]
+    return [*wanted, Constraint(design_of(np.empty((len(sample), 0))), members, class_totals[None, :], by_class)]

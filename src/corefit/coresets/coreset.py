@@ -10,7 +10,6 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from corefit.arguments import checked_number
 from corefit.arrays import Floats, Integers
@@ -18,11 +17,11 @@ from corefit.coresets.record import CoresetRecord
 from corefit.coresets.solver_params import solver_params
 from corefit.design.encoded import EncodedBatch
 from corefit.design.spec import RESERVED
-from corefit.engines.threads import serial_blas
 from corefit.errors import warn
 from corefit.models.inference import standard_errors
 from corefit.models.model import Model
 from corefit.models.storage import ModelRecord
+from corefit.parallel import serial_blas
 from corefit.printable import printable
 from corefit.solvers.newton import solve
 
@@ -50,10 +49,7 @@ class Coreset:
     @property
     def X(self) -> Any:
         """A column for each of `features`: a NumPy array, or CSR if the input was sparse."""
-        x = self._block.x
-        if x.coded is None:
-            return x.dense.copy()
-        return x.coded.copy() if sparse.issparse(self._record.rows.numbers) else x.toarray()
+        return self._block.x.features().copy()
 
     @property
     def y(self) -> np.ndarray:

@@ -26,10 +26,10 @@ from corefit.coresets.storage import read_coreset
 from corefit.design.batch import Factor, RawBatch
 from corefit.design.draws import Draws
 from corefit.design.problem import Problem
-from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError, warn
 from corefit.io.paths import find_files
 from corefit.models.envelope import FilePath
+from corefit.parallel import serial_blas
 
 LARGEST_FACTOR = 1e100
 UNPROVED = "Nothing is proved of this merge; evaluate measures the gap."

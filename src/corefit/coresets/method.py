@@ -21,6 +21,7 @@ from corefit.losses.base import Loss
 from corefit.losses.margin import Margin
 from corefit.losses.regression import Lp, Squared
 from corefit.objective import Objective
+from corefit.plan import default_size
 
 EXACT = "Exact: every row with any weight is kept, at its own weight."
 
@@ -73,10 +74,6 @@ class Selection:
     rows: RawBatch  # with the weights that make them stand for all rows, class weights included
     method: str
     guarantee: str  # what is proved and what is only measured, in plain sentences
-
-
-def default_size(parameters: int) -> int:
-    return max(1000, 50 * parameters)
 
 
 def everything(context: FitContext, method: str) -> Selection:

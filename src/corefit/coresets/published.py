@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from corefit.arrays import Floats, to_host
 from corefit.coresets.bounds.floors import power_floor
@@ -62,9 +61,7 @@ class _Scores:
 
     def __call__(self, block: EncodedBatch) -> Floats:
         """The function is given copies, so it cannot change the input."""
-        features = block.batch.numbers
-        x = block.x.coded if sparse.issparse(features) else to_host(block.x.toarray())
-        assert x is not None
+        x = block.x.widened().on_host().features()
         y = to_host(block.y)
         result = self.function(x.copy(), (y[:, 0] if y.shape[1] == 1 else y).copy())
         return _checked(result, block) * to_host(block.weights)

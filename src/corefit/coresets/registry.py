@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from corefit.coresets.calibrated import GUARANTEE, auto, calibrated, objectives_across, reduce
+from corefit.coresets.calibrated import GUARANTEE, auto, calibrated, reduce
 from corefit.coresets.caratheodory import caratheodory
 from corefit.coresets.method import Kept, Method, Reduction, Request, Selection
 from corefit.coresets.published import custom, leverage, lp_leverage, monotonic, sensitivity, uniform
+from corefit.coresets.reservoir import objectives_across
 from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError, unknown
 

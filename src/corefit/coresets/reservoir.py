@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
+from typing import Literal
 
 import numpy as np
 
@@ -22,12 +24,16 @@ from corefit.coresets.anchors import (
     preconditioner_at,
 )
 from corefit.coresets.raking import rake
-from corefit.coresets.survey import FitContext
+from corefit.coresets.survey import FitContext, summary_and_pilot, survey
+from corefit.design.draws import Draws
 from corefit.design.encoded import EncodedBatch
-from corefit.design.problem import Problem
+from corefit.design.problem import Problem, Settings
 from corefit.design.summary import Moments
+from corefit.engines.dataset import Dataset, Scanner, shape_of
 from corefit.errors import CorefitError
+from corefit.losses.margin import Logistic
 from corefit.objective import Objective
+from corefit.plan import RESERVOIR_GAP, RESERVOIR_GROWTH, FitPlan, plan_fit
 
 
 @dataclass(frozen=True)
@@ -57,59 +63,99 @@ class Reservoir:
         return sample.weighted(rake(sample.weights, self.chances, wanted)[0])
 
 
-AIM = 5e-5  # the reservoir grows until its expected gap is this small,
-MOST_GROWTH = 4  # but by no more than this factor
-CHEAP_SCORES = 2e9  # the multiplications of exact scores, beyond which a diagonal metric stands in if it can
+def objectives_across(objective: Objective, alphas: Sequence[float]) -> list[Objective]:
+    """Return the objectives at both ends of a range of alpha and at its middle, whose anchors serve all of it.
+
+    A loss that is not convex sees only the rows near its boundary, and a fit could move that boundary among the few
+    others that are kept. The logistic fit, as one more anchor, keeps enough of those.
+    """
+    own = [objective.with_alpha(alpha) for alpha in sorted({alphas[0], alphas[len(alphas) // 2], alphas[-1]})]
+    return own if objective.loss.convex else [*own, objective.with_loss(Logistic())]
 
 
-def reservoir_size(size: int, parameters: int) -> int:
-    return max(4 * size, 40 * parameters)
-
-
-def sample_reservoir(context: FitContext, objectives: Sequence[Objective], size: int, aim: float = AIM) -> Reservoir:
-    """About `size` rows or more, from one pass, unless the survey has made that pass."""
+def sample_reservoir(context: FitContext, objectives: Sequence[Objective], plan: FitPlan) -> Reservoir:
+    """Return the plan's reservoir, from one pass, unless the survey has made that pass."""
     kept = context.reservoir
-    if kept is not None and list(kept.objectives) == list(objectives) and kept.size >= size:
+    if kept is not None and list(kept.objectives) == list(objectives) and kept.size >= plan.reservoir_size:
         return kept
-    reservoir, _ = score(context, objectives, size, aim)
+    reservoir, _ = _score(context, objectives, plan)
     if reservoir is None:  # a row far beyond the pilot's may overflow at the pilot's fit
-        reservoir, _ = score(
-            context, objectives, size, aim, fits=[constant_anchor(one, context.pilot) for one in objectives]
-        )
+        reservoir, _ = _score(context, objectives, plan, [constant_anchor(one, context.pilot) for one in objectives])
     if reservoir is None:
         raise CorefitError("The objective overflows. Rescale the target or the largest columns.")
     return reservoir
 
 
-def score(
+@dataclass(frozen=True)
+class Aim:
+    """What follows a survey: a calibrated coreset of `size` rows, or a fit within `tol`, at the settings' alphas."""
+
+    size: int | None = None
+    tol: float = math.inf
+
+
+def survey_for(aim: Aim | None, scanner: Scanner, settings: Settings, seed: int) -> FitContext:
+    """Survey the input. Where the `aim` is known, a large matrix is surveyed and scored in the same read."""
+    context = None
+    if aim is not None and plan_fit(shape_of(scanner.reading), size=aim.size).defers_moments:
+        context = _survey_while_scoring(aim, scanner, settings, Draws(seed))
+    return context or survey(scanner, settings, seed)
+
+
+def _survey_while_scoring(aim: Aim, scanner: Scanner, settings: Settings, draws: Draws) -> FitContext | None:
+    """Take the columns' moments, and the check that every number is finite, from the scoring pass.
+
+    If anything is amiss this returns None, and the full survey finds and names it.
+    """
+    spec = scanner.reading.spec
+    if spec.missing == "mean" or (spec.weights is not None and settings.class_weight is not None):
+        return None
+    summary, pilot = summary_and_pilot(scanner, settings, draws, reads_numbers=False)
+    if pilot is None or summary.skipped or not np.isfinite(pilot.numbers.sum()):
+        return None
+    some = pilot.take(np.arange(0, len(pilot), len(pilot) // 4096 + 1))
+    rough = Moments.of(some.numbers, some.weights)
+    problem = Problem.settle(settings, spec, replace(summary, numbers=rough.scaled(summary.weight / rough.weight[0])))
+    context = FitContext(problem, Dataset(scanner, problem), pilot, draws)
+    plan = context.plan(aim.size, aim.tol)
+    if not plan.defers_moments or len(problem.encoding.classes or ()) == 1:
+        return None
+    objectives = objectives_across(problem.objective, settings.alphas)
+    reservoir, moments = _score(context, objectives, plan, moments="weighted" if spec.weights else "unweighted")
+    if reservoir is None or moments is None or not np.isfinite(moments.squares).all():
+        return None
+    exact = Problem.settle(settings, spec, replace(summary, numbers=moments))
+    reservoir = replace(reservoir, objectives=objectives_across(exact.objective, settings.alphas))
+    return replace(context, problem=exact, reservoir=reservoir)
+
+
+def _score(
     context: FitContext,
     objectives: Sequence[Objective],
-    size: int,
-    aim: float = AIM,
-    with_moments: bool = False,
+    plan: FitPlan,
     fits: Sequence[Importance] = (),
+    moments: Literal["weighted", "unweighted"] | None = None,
 ) -> tuple[Reservoir | None, Moments | None]:
-    """The pass is anchored at `fits`, or the pilot's. There is no reservoir if its sums overflow."""
-    pilot, problem = context.pilot, context.problem
+    """Make the scoring pass, anchored at `fits` or else at the pilot's. There is no reservoir if its sums overflow."""
+    pilot, problem, least = context.pilot, context.problem, plan.reservoir_size
     largest = np.inf if fits else 1e100  # calibration squares the gradient
     # A small pilot overfits, and a bold anchor scores rows badly, so its penalty is made heavier.
     caution = np.sqrt(context.count / len(pilot))
     fits = fits or anchors([objective.with_alpha(objective.alpha * caution) for objective in objectives], pilot, 1e-4)
     spread = problem.parameters * _pilot_gap(context, fits[0])  # a reservoir of R rows has about spread/R for its gap
-    room = int(max(size, min(spread / aim, MOST_GROWTH * size, 2**23 / pilot.x.row_cells)))
-    costly = context.rows.prepare.bulk or context.count * pilot.x.row_cells * problem.parameters > CHEAP_SCORES
-    if costly and spread < AIM * MOST_GROWTH * size and not problem.encoding.categories:
+    size = int(max(least, min(spread / plan.reservoir_gap, plan.largest_reservoir)))
+    if plan.diagonal_leverages and spread < RESERVOIR_GAP * RESERVOIR_GROWTH * least:
         fits = [replace(fit, preconditioner=fit.preconditioner.diagonal()) for fit in fits]
     class_totals = _class_totals(problem)
     evenly = balance(class_totals, _level_totals(problem), is_classified(problem.objective))
-    scoring = Scoring(normalised(fits, pilot), evenly, room, context.draws.stage("score"), with_moments)
+    scoring = Scoring(normalised(fits, pilot), evenly, size, context.draws.stage("score"), plan.compiled, moments)
     scoring.reached[0] = _first_threshold(scoring, pilot, context.count / problem.summary.weight)
     scored = context.rows.run(scoring)
     if not (np.abs(scored.gradients) < largest).all():
         return None, None
-    rows, chances = scored.sample.finish(room)
+    rows, chances = scored.sample.finish(size)
     return Reservoir(
-        objectives, size, context.block(rows), chances, fits, scored.gradients, class_totals
+        objectives, least, context.block(rows), chances, fits, scored.gradients, class_totals
     ), scored.moments
 
 
@@ -118,7 +164,7 @@ def _pilot_gap(context: FitContext, fit: Importance) -> float:
     step = len(context.pilot) // 4096 + 1
     rows, problem = context.pilot.take(np.arange(0, len(context.pilot), step)), context.problem
     stands_for = np.maximum(rows.weights - problem.summary.weight / context.count, 0)
-    noise = (rows.weights * stands_for) @ fit.terms(rows)[1][0] ** 2
+    noise = (rows.weights * stands_for) @ fit.terms_of(rows)[0] ** 2
     return float(noise / (2 * rows.sum(problem.objective.loss.value(rows.y, rows.linear(fit.beta))) + 1e-300))
 
 

@@ -9,10 +9,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from corefit.arrays import Array, Floats, Integers, namespace, to_host
+from corefit.arrays import Array, Floats, Integers, is_device_array, namespace, to_host
 from corefit.design.batch import RawBatch
 from corefit.design.draws import (
     Draws,
+    uniform_on_device,
 )
 from corefit.design.encoded import EncodedBatch
 
@@ -38,9 +39,21 @@ class PrioritySample:
         return PrioritySample((batch.take(index),), scores[index], priorities[index], threshold)
 
     @staticmethod
+    def drawn(batch: RawBatch, scores: Array, draws: Draws, size: int, floor: float, compiled: bool) -> PrioritySample:
+        """The same for the priorities score/uniform, wherever the rows lie. Only the chosen rows leave a device."""
+        if is_device_array(scores):
+            return leading_on_device(batch, scores, scores / uniform_on_device(draws, batch), size, floor)
+        if not compiled or not floor:
+            return PrioritySample.of(batch, scores, scores / draws.uniform(batch), size, floor)
+        rows = draws.candidates(batch, scores, floor, compiled)
+        return PrioritySample.among(batch, rows, scores[rows], draws, size, floor)
+
+    @staticmethod
     def among(batch: RawBatch, rows: Integers, scores: Floats, draws: Draws, size: int, floor: float) -> PrioritySample:
         """The same where only `rows`, whose scores are given, could be above the floor."""
-        priorities = scores / draws.uniform(replace(batch, position=batch.position[0] + rows))
+        at, source = batch.position, batch.source if isinstance(batch.source, int) else batch.source[rows]
+        places = replace(batch, source=source, position=at.start + rows if isinstance(at, range) else at[rows])
+        priorities = scores / draws.uniform(places)
         index, threshold = _largest(priorities, size, floor)
         return PrioritySample((batch.take(rows[index]),), scores[index], priorities[index], threshold)
 

@@ -212,4 +212,4 @@ def _column(values: np.ndarray | Factor) -> pa.Array:
 def _factor(column: pa.Array) -> Factor:
     encoded = column.cast(pa.string()).dictionary_encode("encode")
     levels = tuple(MISSING if level is None else level for level in encoded.dictionary.to_pylist())
-    return Factor.concat([Factor(to_numpy(encoded.indices), levels)])
+    return Factor.pruned([Factor(to_numpy(encoded.indices), levels)])

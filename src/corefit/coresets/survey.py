@@ -6,12 +6,11 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
-from corefit.arrays import Floats, is_device_array, namespace, to_host
+from corefit.arrays import Integers, is_device_array, namespace
 from corefit.coresets.sampling import Gather, PrioritySample, leading_on_device
 from corefit.design.batch import Factor, RawBatch
 from corefit.design.draws import Draws, uniform_on_device
@@ -19,16 +18,15 @@ from corefit.design.encoded import EncodedBatch
 from corefit.design.problem import Problem, Settings
 from corefit.design.spec import ColumnSpec
 from corefit.design.summary import DataSummary, Label, device_members
-from corefit.engines.dataset import Dataset, Scanner, unchanged
+from corefit.engines.dataset import Dataset, Scanner, shape_of, unchanged
 from corefit.errors import warn
 from corefit.io.partitions import Reading
 from corefit.io.screening import screen
 from corefit.objective import Objective
+from corefit.plan import FitPlan, plan_fit
 
 if TYPE_CHECKING:
     from corefit.coresets.reservoir import Reservoir
-
-SMALL_ROWS, SMALL_CELLS = 20_000, 2**21
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,14 @@ class FitContext:
     def pilot(self) -> EncodedBatch:
         return self.block(self.problem.class_weighted(self.pilot_rows))
 
+    def plan(self, size: int | None = None, tol: float = math.inf, max_passes: float = math.inf) -> FitPlan:
+        """Plan a fit within `tol`, or a coreset of `size` rows. `max_passes` counts those made so far."""
+        shape = replace(self.rows.shape, is_in_pilot=len(self.pilot_rows) == self.count, is_scored=bool(self.reservoir))
+        return plan_fit(shape, self.problem.objective.loss, size, tol, max_passes - self.rows.scanner.passes)
+
     def block(self, batch: RawBatch) -> EncodedBatch:
         """Rows that a pass kept, ready for many products."""
-        return replace(self.problem.encoding.encode(batch).compact(), threads=self.rows.threads)
+        return replace(self.problem.encoding.encode(batch, self.rows.compiled).compact(), threads=self.rows.threads)
 
     def gather(self) -> EncodedBatch:
         """Every row that has any weight, on the host."""
@@ -61,38 +64,63 @@ class FitContext:
 
 
 def survey(scanner: Scanner, settings: Settings, seed: int) -> FitContext:
-    """One pass over the input."""
-    reading, draws = scanner.reading, Draws(seed)
+    """Read the input once, and settle the problem that it poses."""
+    summary, pilot = summary_and_pilot(scanner, settings, Draws(seed))
+    problem = Problem.settle(settings, scanner.reading.spec, summary)
+    assert pilot is not None
+    return FitContext(problem, Dataset(scanner, problem), pilot, Draws(seed))
+
+
+def summary_and_pilot(
+    scanner: Scanner, settings: Settings, draws: Draws, reads_numbers: bool = True
+) -> tuple[DataSummary, RawBatch | None]:
+    """Return the summary of the rows, and a pilot if any row has weight.
+
+    Without `reads_numbers` the numeric features are neither checked nor summed, and this counts as no pass.
+    """
+    reading = scanner.reading
+    plan = plan_fit(shape_of(reading))
     labels = settings.max_labels(reading.spec.target_kind)
-    whole = reading.whole if _is_small(reading) else None
-    size = pilot_size(reading.spec) if whole is None else 0
-    task = Survey(reading.spec, reading.sources, labels, size, draws.stage("pilot"))
-    surveyed = scanner.scan(task, unchanged)
-    problem = Problem.settle(settings, reading.spec, surveyed.summary)
-    if whole is None:
-        return FitContext(problem, Dataset(scanner, problem), task.pilot(surveyed), draws)
-    if problem.summary.skipped:
+    task = Survey(
+        reading.spec, reading.sources, labels, plan.pilot_size, draws.stage("pilot"), plan.compiled, reads_numbers
+    )
+    # Rows in memory can be looked at again for nothing. The summary then says how few of them the pilot must copy.
+    is_apart = not plan.pilot_size or (plan.compiled and reading.is_resident)
+    surveyed = scanner.scan(replace(task, pilot_size=0) if is_apart else task, unchanged, counts=reads_numbers)
+    summary = surveyed.summary
+    if not summary.weight:
+        return summary, None
+    if not plan.pilot_size:
+        return summary, _every_row(reading, summary)
+    if is_apart:
+        surveyed = _pilot_alone(scanner, task, summary)
+    return summary, task.pilot(surveyed)
+
+
+def _every_row(reading: Reading, summary: DataSummary) -> RawBatch:
+    whole = reading.whole
+    assert whole is not None
+    if summary.skipped:
         whole, _ = screen(whole, reading.spec, reading.sources)
     if is_device_array(whole.numbers):
         whole = whole.take(np.arange(len(whole)))
-    pilot = whole if whole.weights is None else whole.keep(np.flatnonzero(whole.weights))
-    return FitContext(problem, Dataset(scanner, problem), pilot, draws)
+    return whole if whole.weights is None else whole.keep(np.flatnonzero(whole.weights))
 
 
-def _is_small(reading: Reading) -> bool:
-    """A small matrix is its own pilot: sampling it would take as long as solving it."""
-    whole = reading.whole
-    if whole is None or len(whole) > SMALL_ROWS:
-        return False
-    numbers = whole.numbers
-    return bool((numbers.nnz if sparse.issparse(numbers) else math.prod(numbers.shape)) <= SMALL_CELLS)
-
-
-def pilot_size(spec: ColumnSpec) -> int:
-    """About 200 rows for each parameter, guessed before the levels are counted, and within a bound on memory."""
-    guess = len(spec.numeric) + 12 * len(spec.categorical) + 1
-    most = 60_000 if spec.form == "sparse" else max(2**23 // guess, 1000)
-    return min(max(200 * guess, 8000), most)
+def _pilot_alone(scanner: Scanner, task: Survey, summary: DataSummary) -> Surveyed:
+    """Draw the pilot that the survey would have drawn, above thresholds that a few more rows than are wanted exceed."""
+    totals: dict[Label | None, float] = {None: summary.weight} if summary.labels is None else {**summary.labels}
+    size = stratum_size(task.pilot_size, len(totals))
+    floors = {label: total / (size + 6 * math.sqrt(size)) for label, total in totals.items()}
+    floors = {label: floor * (floor * summary.rows > 2 * summary.weight) for label, floor in floors.items()}
+    surveyed = scanner.scan(replace(task, floors=dict(floors), known=summary), unchanged, counts=False)
+    # A few heavy rows can hold most of a stratum's weight, and leave too few above its threshold.
+    short = {label: 0.0 for label, own in surveyed.strata.items() if floors[label] and len(own.scores) <= size}
+    return (
+        scanner.scan(replace(task, floors=floors | short, known=summary), unchanged, counts=False)
+        if short
+        else surveyed
+    )
 
 
 @dataclass(frozen=True)
@@ -103,34 +131,57 @@ class Surveyed:
 
 @dataclass(frozen=True)
 class Survey:
-    """Runs on batches as read. With a `pilot_size` of 0 it only summaries."""
+    """The pass over batches as read that sums them up, and draws a pilot unless `pilot_size` is 0."""
 
     spec: ColumnSpec
     sources: tuple[str, ...]
     max_labels: int
     pilot_size: int = 0
     draws: Draws = field(default_factory=lambda: Draws(0))
+    compiled: bool = False
+    reads_numbers: bool = True
+    known: DataSummary | None = None  # of all the rows, if only the pilot is wanted
     # Thresholds reached so far. A lower priority could never stay, so later batches skip it and nothing changes.
     floors: dict[Label | None, float] = field(default_factory=dict)
 
     def __call__(self, raw: RawBatch) -> Surveyed:
-        batch, missing = screen(raw, self.spec, self.sources)
-        summary = DataSummary.of(batch, self.max_labels, len(raw) - len(batch), missing)
+        batch, summary = self._summarised(raw)
         if not self.pilot_size or not len(batch):
             return Surveyed(summary, {})
         labels: list[Label | None] = [None] if summary.labels is None else list(summary.labels)
         size = stratum_size(self.pilot_size, len(labels))
         if is_device_array(batch.numbers):
             return Surveyed(summary, self._device_strata(batch, labels, size))
-        weights = np.ones(len(batch)) if batch.weights is None else batch.weights
-        priorities = weights / self.draws.uniform(batch)
-        return Surveyed(summary, {label: self._stratum(batch, label, weights, priorities, size) for label in labels})
+        return Surveyed(summary, self._strata(batch, labels, size, summary.weight / summary.rows))
 
-    def _stratum(
-        self, batch: RawBatch, label: Label | None, weights: Floats, priorities: Floats, size: int
-    ) -> PrioritySample:
-        own = priorities if label is None else priorities * members(batch, label)
-        return PrioritySample.of(batch, weights, own, size, self.floors.get(label, 0.0))
+    def _summarised(self, raw: RawBatch) -> tuple[RawBatch, DataSummary]:
+        """Return the usable rows, and their summary."""
+        if self.known is not None:
+            return screen(raw, self.spec, self.sources)[0] if self.known.skipped else raw, self.known
+        batch, missing = screen(
+            raw if self.reads_numbers else replace(raw, numbers=np.empty((len(raw), 0))), self.spec, self.sources
+        )
+        summary = DataSummary.of(batch, self.max_labels, len(raw) - len(batch), missing, self.compiled)
+        return batch if self.reads_numbers else raw, summary
+
+    def _strata(
+        self, batch: RawBatch, labels: list[Label | None], size: int, mean_weight: float
+    ) -> dict[Label | None, PrioritySample]:
+        """One scan of the draws serves all the strata of which few rows can be kept. The others are found by label."""
+        floors = {label: self.floors.get(label, 0.0) for label in labels}
+        high = {label: floor for label, floor in floors.items() if floor > 4 * mean_weight}
+        weights = np.broadcast_to(1.0, len(batch)) if batch.weights is None else batch.weights
+        scores = weights[:1] if batch.weights is None else weights
+        few = self.draws.candidates(batch, scores, min(high.values()), self.compiled) if high else np.zeros(0, int)
+        strata = {}
+        for label, floor in floors.items():
+            rows = (
+                few[members(batch.target, label, few)]
+                if label in high
+                else np.flatnonzero(members(batch.target, label))
+            )
+            strata[label] = PrioritySample.among(batch, rows, weights[rows], self.draws, size, floor)
+        return strata
 
     def _device_strata(
         self, batch: RawBatch, labels: list[Label | None], size: int
@@ -149,7 +200,7 @@ class Survey:
         for label in first.strata.keys() & second.strata.keys():
             strata[label] = first.strata[label].merge(second.strata[label], size)
             self.floors[label] = max(strata[label].threshold, self.floors.get(label, 0.0))
-        return Surveyed(first.summary.merge(second.summary, self.max_labels), strata)
+        return Surveyed(self.known or first.summary.merge(second.summary, self.max_labels), strata)
 
     def shrunk(self, surveyed: Surveyed) -> Surveyed:
         """Without the rows that `pilot` would drop."""
@@ -167,11 +218,12 @@ def stratum_size(pilot_size: int, strata: int) -> int:
     return pilot_size if strata == 1 else max(min(pilot_size // 2, 3 * pilot_size // max(strata, 1)), 20)
 
 
-def members(batch: RawBatch, label: Label) -> np.ndarray:
-    """Which rows have this label."""
-    if isinstance(batch.target, Factor):
-        return np.array([level == label for level in batch.target.levels])[batch.target.codes]
-    return to_host(batch.target)[:, 0] == label
+def members(target: Any, label: Label | None, rows: Integers | slice = slice(None)) -> np.ndarray:
+    """Say which of these rows of a host target have this label. All rows have the label None."""
+    if isinstance(target, Factor):
+        return np.array([label in (None, level) for level in target.levels]).take(target.codes[rows])
+    values = target[rows, 0]
+    return np.ones(len(values), bool) if label is None else values == label
 
 
 def warn_of_survey(problem: Problem) -> None:

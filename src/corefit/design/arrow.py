@@ -70,3 +70,11 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
 
 def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def decoded(table: pa.Table) -> pa.Table:
+    """Return the table with the values of each dictionary in place of its codes."""
+    for at, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            table = table.set_column(at, field.name, single(table.column(at)).dictionary_decode())
+    return table

@@ -10,11 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from corefit.arrays import Array, Floats, Integers, namespace, to_device_of, to_host
+from corefit.design.columns import Columns
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 MISSING = "(missing)"
+FEW_LEVELS = 1024
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class Factor:
 
     @staticmethod
     def concat(factors: Sequence[Factor]) -> Factor:
+        """The factors end to end. Levels that do not occur are dropped, unless all share the same few."""
+        if all(factor.levels == factors[0].levels for factor in factors) and len(factors[0].levels) <= FEW_LEVELS:
+            return Factor(np.concatenate([factor.codes for factor in factors]), factors[0].levels)
+        return Factor.pruned(factors)
+
+    @staticmethod
+    def pruned(factors: Sequence[Factor]) -> Factor:
         """The factors end to end, with only the levels that occur."""
         lookup: dict[str, int] = {}
         pieces = []
@@ -44,7 +53,7 @@ class Factor:
 class RawBatch:
     """Some rows, from one read or gathered by a sampler. NaN marks a missing number."""
 
-    numbers: Array  # n × numeric features: float32 or float64, dense (any order), CSR, or on a device
+    numbers: Array  # n × numeric features: `Columns`, or float32 or float64 as a matrix, as CSR or on a device
     categories: tuple[Factor, ...]
     target: Array | Factor | None  # n × responses of any real or boolean type, or text labels
     weights: Array | None  # None: every row weighs 1
@@ -64,6 +73,18 @@ class RawBatch:
     def positions(self) -> Integers:
         at = self.position
         return np.arange(at.start, at.stop) if isinstance(at, range) else at
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that these rows keep alive on the host, or somewhat more."""
+        numbers = self.numbers
+        arrays = [*numbers.columns] if isinstance(numbers, Columns) else [numbers]
+        if sparse.issparse(numbers):
+            arrays = [numbers.data, numbers.indices, numbers.indptr]
+        others = (self.target, self.weights, self.offset, self.position, *self.categories)
+        arrays += [one.codes if isinstance(one, Factor) else one for one in others]
+        own = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        return own + (0 if self.rows is None else self.rows.nbytes)
 
     def slice(self, start: int, stop: int) -> RawBatch:
         """Consecutive rows, left where they lie."""
@@ -132,7 +153,9 @@ def _rows_at(column: Any, index: Any) -> Any:
         return column.take(index)
     if sparse.issparse(column):
         return sparse_rows(column, index)
-    if isinstance(column, np.ndarray):
+    if isinstance(column, np.ndarray) and not isinstance(index, slice) and column.flags.c_contiguous:
+        return column.take(index, axis=0)  # it copies whole rows, and is several times as quick
+    if isinstance(column, np.ndarray | Columns):
         return column[index]
     if isinstance(index, slice):
         return column[index, ...]
@@ -140,9 +163,9 @@ def _rows_at(column: Any, index: Any) -> Any:
 
 
 def _table_rows(table: pa.Table, index: Integers) -> pa.Table:
-    from corefit.design.arrow import to_arrow
+    from corefit.design.arrow import decoded, to_arrow
 
-    return table.take(to_arrow(index))
+    return decoded(table.take(to_arrow(index)))
 
 
 def _host(column: Any) -> Any:

@@ -1,236 +1,554 @@
-"""The loops that Numba compiles. They share one file because its cache notices changes to that file alone.
+"""The compiled forms of `Design`: dense, columnar and sparse rows, read where they lie, a tile at a time.
 
-Rows go a tile at a time, so that the second look at them, for the gradient, finds them in the processor's cache.
-Entry (i, j) of a matrix is flat[i·down + j·across], where one of the two steps is 1. Indices are unsigned, which
-spares the check for negative ones that would keep loops from being vectorised.
+An operation is a list of `kernels` with their arguments, which one native call runs on every tile in turn, without
+Python's lock. So the rows are read from memory once, however many products and sums are taken of them.
+
+Here a vector of coefficients or sums is packed as the numbers, the intercept, the other features, and a spare entry for
+rows whose level has no feature.
 """
 
-import math
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types, uint64
-from numba.extending import intrinsic
+from scipy import sparse
 
-from corefit.design.draws import FIRST_MIX, GOLDEN, SECOND_MIX
+from corefit.arrays import Array, Floats, Integers
+from corefit.design import kernels
+from corefit.design.batch import sparse_rows
+from corefit.design.columns import Codes, Columns
+from corefit.design.machine_code import blas_address, function_address, kernel_address
+from corefit.design.matrix import DiagonalNorm, FusedPass, FusedSums, RowInputs, RowNorm, WhitenedNorm
+from corefit.design.reference import ArrayDesign, fused_by_products
+from corefit.design.tracing import Operation, Symbol, Trace
 
-LOGISTIC, POISSON, SQUARED = range(3)
-NEAR = np.uint64(128)  # entries fetched in one go; more would wait for each other
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_ATANH_SERIES = tuple(2 / power for power in range(29, 0, -2))
+TILE_ROWS = 512
+TILE_CELLS = 2**11  # of dense rows: a tile and its copy stay in the first cache
+BLAS_WIDTH = 96  # the Gram matrix of more columns is quicker by BLAS
+MANY_OUTPUTS = 4  # from here on, one matrix product by BLAS is quicker than a kernel for each output
+TRACED_OUTPUTS = 64  # the code of a formula grows with its outputs, and beyond this its products dwarf it
+TASK_CELLS = 2**18  # about half a millisecond of work, beside which Python's share of a task is small
+_CONSTANTS = np.array([1.0, -1.0, 0.0])
+_LETTERS = np.frombuffer(b"NTU", np.uint8)
+_ONE, _MINUS_ONE, _ZERO = (_CONSTANTS.ctypes.data + 8 * at for at in range(3))
+_PLAIN, _TRANSPOSED, _UPPER = (_LETTERS.ctypes.data + at for at in range(3))
 
-# Sums may be reordered, but NaN and infinity keep their meaning: they are how a bad value is noticed.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-_inner = njit(forceinline=True, **_OPTIONS)
-_native: Any = intrinsic
+
+@dataclass(frozen=True, eq=False)
+class CompiledDesign:
+    """Host rows. Every product is in float64, whatever the types of the input."""
+
+    values: np.ndarray | Columns | sparse.csr_array
+    categories: tuple[Codes, ...]
+    width: int
+    fill: Floats | None = None  # what stands for a NaN in each dense column
+    centre: Floats | None = None  # one for each dense column
+
+    @property
+    def count(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def dense_width(self) -> int:
+        return 0 if isinstance(self.values, sparse.csr_array) else int(self.values.shape[1])
+
+    @property
+    def row_cells(self) -> float:
+        stored = self.values.nnz / max(self.count, 1) if isinstance(self.values, sparse.csr_array) else 0
+        return self.dense_width + len(self.categories) + stored + 1
+
+    @property
+    def task_rows(self) -> int:
+        return max(int(max(TASK_CELLS, 8 * self.width) / self.row_cells), 4096)
+
+    def fused(self, work: FusedPass, y: Array, weights: Array | None, offset: Array | None) -> FusedSums:
+        formula = _traced(work, y.shape[1], weights is not None, offset is not None)
+        if formula is None:
+            return fused_by_products(self, work, y, weights, offset)
+        tiles = _Tiles(self, with_blas=formula.hess > 0 or work.beta.shape[1] >= MANY_OUTPUTS or _whitens(work.norms))
+        given = [*y.T, *(column for column in (weights, offset) if column is not None)]
+        fits, norms = work.beta.shape[1], len(work.norms)
+        inputs, outputs = tiles.buffer(fits + norms + len(given)), tiles.buffer(len(formula.outputs))
+        layout = ("packed", tiles.dense, tiles.by_rows)
+        if layout not in work.prepared:
+            work.prepared[layout] = tiles.packed(work.beta), [tiles.packed_norm(norm) for norm in work.norms]
+        beta, forms = work.prepared[layout]
+        tiles.project(beta, inputs)
+        for at, form in enumerate(forms):
+            form(tiles, tiles.column(inputs, fits + at))
+        tiles.load(given, tiles.column(inputs, fits + norms))
+        tiles.evaluate(formula, inputs, outputs)
+
+        starts = np.cumsum([0, formula.values, sum(formula.grads), formula.hess, formula.masses]).tolist()
+        values, grads, hess, masses, scores = (tiles.column(outputs, start) for start in starts)
+        totals = tiles.total(values, formula.values)
+        gradients, _ = tiles.dot(grads, sum(formula.grads))
+        grams = [tiles.gram(tiles.column(hess, k), work.convex) for k in range(formula.hess)]
+        powers = tiles.dot(masses, formula.masses, with_squares=True)
+        kept = tiles.store(scores, formula.scores)
+        tiles.run()
+        return FusedSums(
+            totals.tolist(),
+            np.split(tiles.unpacked(gradients), np.cumsum(formula.grads)[:-1], axis=1) if formula.grads else [],
+            np.stack([finish() for finish in grams]) if grams else None,
+            tiles.unpacked_powers(powers) if formula.masses else None,
+            kept[:, 0] if formula.scores else None,
+        )
+
+    def matmul(self, beta: Floats) -> Floats:
+        tiles = _Tiles(self, with_blas=beta.shape[1] >= MANY_OUTPUTS)
+        z = tiles.buffer(beta.shape[1])
+        tiles.project(tiles.packed(beta), z)
+        product = tiles.store(z, beta.shape[1])
+        tiles.run()
+        return product
+
+    def rmatmul(self, values: Floats) -> Floats:
+        return self._sums(values, False)[0]
+
+    def power_sums(self, values: Floats) -> tuple[Floats, Floats]:
+        return self._sums(values, True)
+
+    def _sums(self, values: Floats, with_squares: bool) -> tuple[Floats, Floats]:
+        tiles = _Tiles(self, with_blas=values.shape[1] >= MANY_OUTPUTS)
+        factors = tiles.buffer(values.shape[1])
+        tiles.load(list(values.T), factors)
+        sums = tiles.dot(factors, values.shape[1], with_squares)
+        tiles.run()
+        return tiles.unpacked_powers(sums)
+
+    def gram(self, weights: Floats, centre: Floats) -> Floats:
+        tiles = _Tiles(self.shifted(centre), with_blas=True)
+        h = tiles.buffer(1)
+        tiles.load([weights], h)
+        finish = tiles.gram(h, convex=not (weights < 0).any())
+        tiles.run()
+        return finish()
+
+    def row_norms(self, norms: Sequence[RowNorm]) -> Floats:
+        tiles = _Tiles(self, with_blas=_whitens(norms))
+        q = tiles.buffer(len(norms))
+        for at, norm in enumerate(norms):
+            tiles.packed_norm(norm)(tiles, tiles.column(q, at))
+        kept = tiles.store(q, len(norms))
+        tiles.run()
+        return np.abs(kept)
+
+    def shifted(self, centre: Floats) -> CompiledDesign:
+        own = centre[: self.dense_width]
+        return replace(self, centre=own if self.centre is None else self.centre + own)
+
+    def widened(self) -> CompiledDesign:
+        return self
+
+    compact = on_host = widened
+
+    def take(self, index: Integers | slice) -> CompiledDesign:
+        values = sparse_rows(self.values, index) if isinstance(self.values, sparse.csr_array) else self.values[index]
+        return replace(self, values=values, categories=tuple(codes.take(index) for codes in self.categories))
+
+    # The rest are for a few rows at a time, and copy them.
+
+    def squared(self) -> ArrayDesign:
+        return self._reference().squared()
+
+    def numbers(self) -> Floats:
+        return replace(self, categories=())._reference().numbers()
+
+    def features(self) -> Any:
+        return self._reference().features()
+
+    def toarray(self) -> Floats:
+        return self._reference().toarray()
+
+    def with_ones(self) -> Floats:
+        return self._reference().with_ones()
+
+    def _reference(self) -> ArrayDesign:
+        design = ArrayDesign.of(self.values, self.categories, self.width, self.fill)
+        return design if self.centre is None else design.shifted(self.centre)
 
 
-def _outer(function: Any) -> Any:
+def rows_above_threshold(scores: Floats, count: int, position: range | Integers, key: int, floor: float) -> Integers:
+    """Return every row whose score/uniform is above `floor`, and hardly any other. One score may serve all rows."""
+    program, found = _Program(count, max(count, 1)), np.empty(count + 1, np.int64)
+    found[0], is_listed = 0, not isinstance(position, range)
+    positions = program.keep(np.ascontiguousarray(position if is_listed else position[:1], np.int64))
+    arguments = (program.keep(np.ascontiguousarray(scores, float)), len(scores) > 1, positions, is_listed, key)
+    program.step(kernels.rows_above_threshold, *arguments, program.keep(np.array([floor], float)), program.keep(found))
+    program.run()
+    return found[1 : found[0] + 1].copy()
+
+
+@dataclass(frozen=True)
+class _Formula:
+    """A traced formula. Its outputs are the fields of `RowTerms` in order, with as many columns as are counted here."""
+
+    operations: tuple[Operation, ...]
+    outputs: tuple[int, ...]
+    constants: Floats
+    values: int
+    grads: list[int]
+    hess: int
+    masses: int
+    scores: int
+
+
+def _traced(work: FusedPass, outputs: int, has_weights: bool, has_offset: bool) -> _Formula | None:
+    """Trace the formula once for a pass. None means that NumPy must evaluate it."""
+    key = (outputs, has_weights, has_offset)
+    if key not in work.prepared:
+        work.prepared[key] = None if work.beta.shape[1] > TRACED_OUTPUTS else _trace(work, *key)
+    return work.prepared[key]
+
+
+def _trace(work: FusedPass, outputs: int, has_weights: bool, has_offset: bool) -> _Formula | None:
+    trace, xp = Trace(), Symbol.traced_namespace
+    counts = (work.beta.shape[1], len(work.norms), outputs, int(has_weights), int(has_offset))
+    products, norms, *given = (trace.input(count) if count else None for count in counts)
     try:
-        return njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Numba can write to no folder, as in a read-only container
-        return njit(**_OPTIONS)(function)
+        terms = work.formula(RowInputs(products, None if norms is None else abs(norms), *given))
+        values = [xp.sum(value, axis=1, keepdims=True) for value in terms.values]
+        others: list[list[int]] = [
+            [] if one is None else one.columns for one in (terms.hess, terms.masses, terms.scores)
+        ]
+        columns = [*(one.columns for one in (*values, *terms.grads)), *others]
+    except Exception:  # a user's loss may do anything with its arrays. If it is at fault, NumPy will say so
+        return None
+    places, constants = tuple(at for own in columns for at in own), np.array(list(trace.constants))
+    grads = [grad.shape[1] for grad in terms.grads]
+    return _Formula(tuple(trace.operations), places, constants, len(values), grads, *map(len, others))
 
 
-@_native
-def _as_float(_: Any, bits: Any) -> Any:
-    return types.float64(types.int64), lambda _, builder, __, given: builder.bitcast(given[0], ir.DoubleType())
+@lru_cache(maxsize=256)
+def _formula_address(operations: tuple[Operation, ...], outputs: tuple[int, ...]) -> int:
+    def source() -> tuple[str, str]:
+        from corefit.design.vector_code import formula_source
+
+        return formula_source(operations, outputs)
+
+    return function_address(repr((operations, outputs)), source)
 
 
-@_native
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching array[index], which may lie past the end."""
-
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        address = builder.gep(context.make_array(signature.args[0])(context, builder, given[0]).data, [given[1]])
-        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
-        builder.call(prefetch, [builder.bitcast(address, byte), word(0), word(2), word(1)])
-
-    return types.void(array, index), emit
+def _whitens(norms: Sequence[RowNorm]) -> bool:
+    return any(isinstance(norm, WhitenedNorm) for norm in norms)
 
 
-@_inner
-def _fetch(flat: Any, first: Any, count: Any) -> None:
-    for ahead in range(uint64(0), count, uint64(64 // flat.itemsize)):
-        _prefetch(flat, first + ahead)
+@cache
+def _runner() -> Callable[..., None]:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(kernel_address(kernels.run_steps))
 
 
-@_inner
-def _exp(x: float) -> float:
-    """2ᵏ·eʳ with |r| ≤ ln(2)/2. Unlike the C library's, it can be vectorised."""
-    x = min(max(x, -708.0), 709.0)
-    k = np.floor(x * (1 / math.log(2)) + 0.5)
-    r, series = x - k * math.log(2), 0.0
-    for term in _EXP_SERIES:
-        series = series * r + term
-    return series * _as_float((np.int64(np.int32(k)) + 1023) << 52)
+class _Program:
+    """A list of steps, and the arrays that they point to. Every argument of a step is an integer or an address."""
+
+    def __init__(self, rows: int, size: int) -> None:
+        self.rows, self.size = rows, size
+        self.pitch = -(-size // 8) * 8 + 8  # padded, and no multiple of a page, which would alias in the cache
+        self._arrays: list[np.ndarray] = []
+        self._words: list[int] = []
+        # The tile's first row and its count, then room for the result and the exception that no kernel has.
+        self.tile = self.keep(np.zeros(4, np.int64))
+
+    def keep(self, array: np.ndarray) -> int:
+        """Hold `array` for as long as the program lives, and return its address."""
+        self._arrays.append(array)
+        return int(array.ctypes.data)
+
+    def zeros(self, count: int) -> int:
+        """Return the address of new memory for `count` numbers, at the start of a cache line."""
+        return -(-self.keep(np.zeros(count + 8)) // 64) * 64
+
+    def buffer(self, columns: int) -> int:
+        return self.zeros(columns * self.pitch)
+
+    def column(self, buffer: int, at: int) -> int:
+        return buffer + 8 * self.pitch * at
+
+    def step(self, kernel: Callable[..., None], *arguments: int, dtype: str = "float64") -> None:
+        self.call(kernel_address(kernel, dtype), self.tile + 16, self.tile + 24, self.tile, *arguments)
+
+    def call(self, *words: int) -> None:
+        self._words += words + (0,) * (kernels.STEP_WORDS - len(words))
+
+    def integers(self, *values: int) -> range:
+        """Return an address for each value, as BLAS wants them."""
+        first = self.keep(np.array(values, np.int64))
+        return range(first, first + 8 * len(values), 8)
+
+    def run(self) -> None:
+        steps, count = self.keep(np.array(self._words, np.int64)), len(self._words) // kernels.STEP_WORDS
+        _runner()(self.tile + 16, self.tile + 24, self.tile, steps, count, self.rows, self.size)
 
 
-@_inner
-def _log1p(x: float) -> float:
-    """2·atanh(x/(2 + x)), for x from 0 to 1."""
-    s, series = x / (2 + x), 0.0
-    for term in _ATANH_SERIES:
-        series = series * (s * s) + term
-    return s * series
+def _readable(array: np.ndarray) -> tuple[np.ndarray, str]:
+    """Return the array as kernels can read it, copied only if its type or layout is unusual, and its type's name."""
+    name = _TYPES.get(array.dtype)
+    if name is None or not array.flags.aligned or any(stride % array.itemsize for stride in array.strides):
+        return array.astype(np.float64), "float64"
+    return array, name
 
 
-@_outer
-def _losses(loss: int, y: Any, z: Any, value: Any, grad: Any, hess: Any, valued: bool) -> None:
-    if loss == LOGISTIC:
-        for i in range(len(y)):
-            sign = 1 - 2 * y[i]
-            t = sign * z[i]
-            tail = _exp(-abs(t))
-            larger = 1 / (1 + tail)
-            grad[i], hess[i] = sign * (larger if t > 0 else tail * larger), tail * larger * larger
-            value[i] = tail
-        for i in range(len(y) if valued else 0):
-            t = (1 - 2 * y[i]) * z[i]
-            value[i] = (t + abs(t)) / 2 + _log1p(value[i])
-    elif loss == POISSON:
-        for i in range(len(y)):
-            mean = _exp(z[i])
-            value[i], grad[i], hess[i] = mean - y[i] * (z[i] + 1), mean - y[i], mean
-        for i in range(len(y) if valued else 0):
-            value[i] += y[i] * math.log(max(y[i], 1e-300))
-    else:
-        for i in range(len(y)):
-            value[i], grad[i], hess[i] = (z[i] - y[i]) ** 2, 2 * (z[i] - y[i]), 2.0
+_TYPES = {np.dtype(f"{kind}{size}"): np.dtype(f"{kind}{size}").name for kind in "iu" for size in (1, 2, 4, 8)}
+_TYPES |= {np.dtype(bool): "uint8", np.dtype("f4"): "float32", np.dtype("f8"): "float64"}
 
 
-@_inner
-def _forward(flat: Any, down: Any, across: Any, columns: Any, z: Any, q: Any, scoring: bool) -> None:
-    """z = Σ θ·v and q = Σ factor·v² over each row's v = x − centre. `columns` holds centre, θ and factor."""
-    count, width, zero = uint64(len(z)), uint64(columns.shape[1]), flat.dtype.type(0)
-    if across != 1:
-        z[:], q[:] = 0, 0
-        for j in range(width):
-            centre, theta, factor = columns[0, j], columns[1, j], columns[2, j]
-            for i in range(count):
-                v = flat[j * across + i] - centre
-                z[i] += theta * v
-                if scoring:
-                    q[i] += factor * v * v
-        return
-    for a in range(uint64(0), count, uint64(4)):  # four rows share each load from `columns`
-        last = count - uint64(1)
-        b, c, d = min(a + uint64(1), last), min(a + uint64(2), last), min(a + uint64(3), last)
-        za = zb = zc = zd = qa = qb = qc = qd = zero
-        for j in range(width):
-            va, vb, vc, vd = flat[a * down + j], flat[b * down + j], flat[c * down + j], flat[d * down + j]
-            if scoring:
-                centre, f = columns[0, j], columns[2, j]
-                va, vb, vc, vd = va - centre, vb - centre, vc - centre, vd - centre
-                qa, qb, qc, qd = qa + f * va * va, qb + f * vb * vb, qc + f * vc * vc, qd + f * vd * vd
-            theta = columns[1, j]
-            za, zb, zc, zd = za + theta * va, zb + theta * vb, zc + theta * vc, zd + theta * vd
-        z[a], z[b], z[c], z[d] = za, zb, zc, zd
-        if scoring:
-            q[a], q[b], q[c], q[d] = qa, qb, qc, qd
-        _fetch(flat, (count + a) * down, min(uint64(2) * width, NEAR))
+def _has_whole_rows(values: Any) -> bool:
+    """Say whether `values` is a matrix of floats in which each row is contiguous, and fills a vector."""
+    is_floats = isinstance(values, np.ndarray) and values.dtype in (np.float32, np.float64)
+    return is_floats and values.strides[1] == values.itemsize and values.shape[1] >= kernels.LANES
 
 
-@_inner
-def _backward(flat: Any, down: Any, across: Any, centre: Any, pull: Any, sums: Any, scoring: bool) -> None:
-    """Σ pull·v, and when scoring Σ v and Σ v² too, over each column's v = x − centre."""
-    count, width, zero = uint64(len(pull)), uint64(len(centre)), flat.dtype.type(0)
-    pulled, plain, squares = sums[0], sums[1], sums[2]
-    if across != 1:
-        for j in range(width):
-            first = second = third = zero
-            for i in range(count):
-                v = flat[j * across + i] - centre[j]
-                first += pull[i] * v
-                if scoring:
-                    second, third = second + v, third + v * v
-            pulled[j], plain[j], squares[j] = first, second, third
-            _fetch(flat, j * across + count, count)
-        return
-    sums[:] = 0
-    whole = count - count % uint64(8)
-    for a in range(uint64(0), whole, uint64(8)):
-        p = pull[a], pull[a + 1], pull[a + 2], pull[a + 3], pull[a + 4], pull[a + 5], pull[a + 6], pull[a + 7]
-        for j in range(width):
-            first = second = third = zero
-            for row in range(8):
-                v = flat[(a + uint64(row)) * down + j]
-                if scoring:
-                    v -= centre[j]
-                    second, third = second + v, third + v * v
-                first += p[row] * v
-            pulled[j] += first
-            if scoring:
-                plain[j], squares[j] = plain[j] + second, squares[j] + third
-        for half in range(2):
-            _fetch(flat, (count + a + uint64(2 + 4 * half)) * down, min(uint64(2) * width, NEAR))
-    for i in range(whole, count):
-        for j in range(width):
-            v = flat[i * down + j] - centre[j]
-            pulled[j], plain[j], squares[j] = pulled[j] + pull[i] * v, plain[j] + v, squares[j] + v * v
+def _padded(count: int) -> int:
+    return -(-count // kernels.LANES) * kernels.LANES
 
 
-@_outer
-def sweep(
-    flat: Any, down: Any, across: Any, loss: int, rows: Any, columns: Any, intercept: float, terms: Any, scores: Any
-) -> tuple[float, float, Any]:
-    """Σ w·loss, Σ w·slope, and `_backward`'s three sums in float64. `rows` holds y, weights and offsets, or empties.
+class _Tiles(_Program):
+    """A program that starts by loading a tile of a design. Each method adds the steps of one product with that tile.
 
-    If `scores` has room it is filled, by the constants in `terms`, and the loss is not summed. If not, centre is 0.
+    Dense rows are loaded as a buffer of rows, and any other dense numbers as a buffer of columns, which always ends
+    in a column of ones. Sparse rows are read in place.
     """
-    y, weights, offset = rows
-    tile = 128 if across == 1 else 256
-    narrow, wide = np.empty((3, tile), flat.dtype), np.empty((4, tile))
-    partial, totals = np.empty((3, columns.shape[1]), flat.dtype), np.zeros((3, columns.shape[1]))
-    base, cap, by_slope, by_bend, by_leverage, constant, by_class = terms
-    value = slopes = 0.0
-    for start in range(0, len(y), tile):
-        stop = min(start + tile, len(y))
-        count, cells, own = stop - start, flat[start * np.int64(down) :], y[start:stop]
-        linear, q, pull = narrow[0, :count], narrow[1, :count], narrow[2, :count]
-        z, values, grad, hess = wide[0, :count], wide[1, :count], wide[2, :count], wide[3, :count]
-        if len(scores):  # a constant flag gives each use a loop of its own
-            _forward(cells, down, across, columns, linear, q, True)
-        else:
-            _forward(cells, down, across, columns, linear, q, False)
-        for i in range(count):
-            z[i] = linear[i] + intercept
-        for i, shift in enumerate(offset[start:stop]):
-            z[i] += shift
-        _losses(loss, own, z, values, grad, hess, len(scores) == 0)
-        scored = scores[start:stop]
-        for i in range(len(scored)):
-            reach = min(q[i] + base, cap)
-            by_row = by_slope * abs(grad[i]) * math.sqrt(reach) + (by_bend * hess[i] + by_leverage) * reach
-            scored[i] = by_row + constant + by_class * own[i]
-        for i, weight in enumerate(weights[start:stop]):
-            values[i], grad[i] = values[i] * weight, grad[i] * weight
-            if len(scored):
-                scored[i] *= weight
-        for i in range(count):
-            value, slopes, pull[i] = value + values[i], slopes + grad[i], grad[i]
-        if len(scores):
-            _backward(cells, down, across, columns[0], pull, partial, True)
-        else:
-            _backward(cells, down, across, columns[0], pull, partial, False)
-        for k in range(3):
-            for j in range(columns.shape[1]):
-                totals[k, j] += partial[k, j]
-    return value, slopes, totals
 
+    def __init__(self, x: CompiledDesign, with_blas: bool) -> None:
+        values, self.dense = x.values, x.dense_width
+        self.by_rows = x.fill is None and _has_whole_rows(values)
+        if self.by_rows:
+            size = max(TILE_CELLS // self.dense // 8 * 8, 256 if with_blas and BLAS_WIDTH < self.dense <= 4096 else 8)
+        else:
+            size = TILE_ROWS if self.dense <= 512 else TILE_ROWS // 4
+        super().__init__(x.count, size)
+        self.length = x.width + 2  # of a packed vector, which is stored with room for a last whole vector
+        self.stored = self.length + kernels.LANES
+        self.across, self.span = _padded(self.dense), _padded(self.dense + 1)  # a loaded row, and a weighted one
+        self.loaded = 0 if self.by_rows else self.dense  # the columns in the buffer of columns
+        columns = np.zeros((self.loaded + 1) * self.pitch + 8)
+        self.columns = -(-self.keep(columns) // 64) * 64
+        self.ones = self.column(self.columns, self.loaded)
+        columns[self.loaded * self.pitch + (self.columns - columns.ctypes.data) // 8 :] = 1
+        self.numbers, self._weighted = self.columns, 0
+        self.sparse: tuple[int, ...] = ()
+        self._fetches: list[int] = []  # the places in the program of the arguments for fetching ahead
+        centre = np.zeros(self.dense) if x.centre is None else np.ascontiguousarray(x.centre, float)
+        if isinstance(values, sparse.csr_array):
+            self._point_to_sparse(values)
+        elif self.by_rows:
+            self._load_rows(values, centre)  # type: ignore[arg-type]
+        else:
+            self.load(values.columns if isinstance(values, Columns) else list(values.T), self.columns, centre, x.fill)
+        self._load_codes(x.categories)
 
-@_outer
-def rows_above_threshold(scores: Any, first: Any, key: Any, floor: float) -> Any:
-    """Which of the rows at positions `first`, `first` + 1, … have about score/uniform > floor, by `Draws.uniform`."""
-    found, count = np.empty(len(scores), np.int64), 0
-    for i in range(len(scores)):
-        bits = (first + uint64(i)) * uint64(GOLDEN) + key
-        bits = (bits ^ (bits >> uint64(30))) * uint64(FIRST_MIX)
-        bits = (bits ^ (bits >> uint64(27))) * uint64(SECOND_MIX)
-        if scores[i] >= np.int64(bits >> uint64(34)) * (floor * 2.0**-30):  # the last mix leaves these bits alone
-            found[count] = i
-            count += 1
-    return found[:count].copy()
+    def load(
+        self, columns: Sequence[np.ndarray], buffer: int, centre: Floats | None = None, fill: Floats | None = None
+    ) -> None:
+        origins = np.empty((len(columns), 2))
+        origins[:, 0], origins[:, 1] = 0 if centre is None else centre, np.nan if fill is None else fill
+        first = self.keep(origins)
+        for at, (column, dtype) in enumerate(map(_readable, columns)):
+            arguments = (self.keep(column), column.strides[0] // column.itemsize, first + 16 * at)
+            self.step(kernels.load_column, *arguments, self.column(buffer, at), dtype=dtype)
+
+    def _load_rows(self, values: np.ndarray, centre: Floats) -> None:
+        rows, dtype = _readable(values)
+        first, stride = self.keep(rows), rows.strides[0]
+        self.numbers = self.zeros(self.pitch * self.across)
+        arguments = (first, stride // rows.itemsize, self.dense, self.keep(centre), self.numbers, self.across)
+        self.step(kernels.load_rows, *arguments, dtype=dtype)
+        self._next_tile = (first + self.size * stride, stride if stride == self.dense * rows.itemsize else 0)
+
+    def _row_step(self, kernel: Callable[..., None], *arguments: int) -> None:
+        """Add a product with the buffer of rows. `run` gives it its share of the next tile to fetch."""
+        self._fetches.append(len(self._words) + 6 + len(arguments))
+        self.step(kernel, self.numbers, self.across, *arguments)
+
+    def run(self) -> None:
+        for share, at in enumerate(self._fetches):
+            (ahead, stride), count = self._next_tile, len(self._fetches)
+            step = -(-4 * stride * kernels.LANES // (self.across * count))
+            self._words[at : at + 3] = ahead + share * self.size * stride // count, stride, step
+        super().run()
+
+    def _load_codes(self, categories: Sequence[Codes]) -> None:
+        self.categories = len(categories)
+        self.slots = self.zeros(self.categories * self.pitch // 2) if categories else 0
+        for at, codes in enumerate(categories):
+            raw, dtype = _readable(np.ascontiguousarray(codes.raw))
+            table = np.where(codes.table < 0, self.length - 1, codes.table + 1).astype(np.int32, copy=False)
+            arguments = (self.keep(raw), self.keep(table), self.slots + 4 * self.pitch * at)
+            self.step(kernels.load_codes, *arguments, dtype=dtype)
+
+    def _point_to_sparse(self, values: sparse.csr_array) -> None:
+        data, self.sparse_type = _readable(np.ascontiguousarray(values.data))
+        arrays = (np.ascontiguousarray(values.indptr, np.int64), np.ascontiguousarray(values.indices, np.int32), data)
+        self.sparse = tuple(self.keep(np.asarray(array)) for array in arrays)
+
+    def packed(self, beta: Floats) -> Floats:
+        """Return a packed vector for each column of `beta`."""
+        packed, a = np.zeros((beta.shape[1], self.stored)), self.dense
+        packed[:, :a], packed[:, a], packed[:, a + 1 : self.length - 1] = beta[:a].T, beta[-1], beta[a:-1].T
+        return packed
+
+    def unpacked(self, packed: Floats) -> Floats:
+        a = self.dense
+        return np.concatenate([packed.T[:a], packed.T[a + 1 : self.length - 1], packed.T[a : a + 1]])
+
+    def evaluate(self, formula: _Formula, inputs: int, outputs: int) -> None:
+        address = _formula_address(formula.operations, formula.outputs)
+        self.call(address, self.tile, inputs, self.keep(formula.constants), outputs, self.pitch)
+
+    def store(self, buffer: int, count: int) -> Floats:
+        """Return the n × `count` array that will hold these columns of every tile."""
+        result = np.empty((self.rows, count), order="F")
+        first = self.keep(result)
+        for at in range(count):
+            self.step(kernels.store_column, self.column(buffer, at), first + 8 * self.rows * at)
+        return result
+
+    def total(self, buffer: int, count: int) -> Floats:
+        """Return the array that will hold the sums of these columns."""
+        sums = np.zeros(count)
+        if count:
+            self.step(kernels.dot_columns, buffer, self.pitch, count, self.ones, self.keep(sums))
+        return sums
+
+    def project(self, packed: Floats, z: int) -> None:
+        """Set a column of `z` to the product with each packed vector."""
+        first, a = self.keep(packed), self.dense
+        by_blas = len(packed) >= MANY_OUTPUTS and a > 0
+        for at, own in enumerate(packed):
+            theta, out = first + 8 * self.stored * at, self.column(z, at)
+            is_needed = not by_blas and own[:a].any()  # a product with 0 is skipped, unless it is to show a NaN
+            width = self.loaded if is_needed or (at == 0 and not by_blas) else 0
+            self.step(kernels.project_columns, self.columns, self.pitch, width, theta + 8 * (a - width), out)
+            if self.by_rows and (is_needed or (at == 0 and not by_blas)):
+                self._row_step(kernels.project_rows, theta, out)
+            self._project_others(theta, out)
+        if by_blas:
+            outputs, width, pitch, length, across = self.integers(len(packed), a, self.pitch, self.stored, self.across)
+            order, stride = (_TRANSPOSED, across) if self.by_rows else (_PLAIN, pitch)
+            shape = (order, _PLAIN, self.tile + 8, outputs, width)
+            self.call(blas_address("dgemm"), *shape, _ONE, self.numbers, stride, first, length, _ONE, z, pitch)
+
+    def _project_others(self, theta: int, z: int, squared: bool = False) -> None:
+        if self.categories:
+            self.step(kernels.project_levels, self.slots, self.pitch, self.categories, theta, z)
+        if self.sparse:
+            self.step(kernels.project_sparse, *self.sparse, squared, theta + 8, z, dtype=self.sparse_type)
+
+    def dot(self, factors: int, count: int, with_squares: bool = False) -> Floats:
+        """Return the array that will hold the packed Xᵀ·u for `count` columns u, then the same for X squared."""
+        packed, a = np.zeros((2, count, self.stored)), self.dense
+        if not count:
+            return packed
+        first, by_blas = self.keep(packed), count >= MANY_OUTPUTS and a > 0 and not with_squares
+        width = 0 if by_blas else self.loaded
+        for at in range(count):
+            sums, u = first + 8 * self.stored * at, self.column(factors, at)
+            squares = sums + 8 * self.stored * count
+            if self.by_rows and not by_blas:
+                self._row_step(kernels.dot_rows, u, sums, squares, with_squares)
+            for squared, own in enumerate((sums, squares)[: 1 + with_squares]):
+                kernel = kernels.dot_squared_columns if squared else kernels.dot_columns
+                self.step(kernel, self.column(self.ones, -width), self.pitch, width + 1, u, own + 8 * (a - width))
+                if self.sparse:
+                    self.step(kernels.dot_sparse, *self.sparse, squared, u, own + 8, dtype=self.sparse_type)
+            if self.categories:
+                self.step(kernels.dot_levels, self.slots, self.pitch, self.categories, u, sums)
+        if by_blas:
+            outputs, columns, pitch, length, across = self.integers(count, a, self.pitch, self.stored, self.across)
+            order, stride = (_PLAIN, across) if self.by_rows else (_TRANSPOSED, pitch)
+            shape = (order, _PLAIN, columns, outputs, self.tile + 8)
+            self.call(blas_address("dgemm"), *shape, _ONE, self.numbers, stride, factors, pitch, _ONE, first, length)
+        return packed
+
+    def unpacked_powers(self, packed: Floats) -> tuple[Floats, Floats]:
+        sums, squares = self.unpacked(packed[0]), self.unpacked(packed[1])
+        if self.categories:  # a level's feature is its own square
+            squares[self.dense : -1] = sums[self.dense : -1]
+        return sums, squares
+
+    def _weigh_rows(self, h: int, sign: int) -> int:
+        self._weighted = self._weighted or self.zeros(self.pitch * self.span)
+        kernel, step = (kernels.weigh_rows, self.across) if self.by_rows else (kernels.weigh_columns, self.pitch)
+        self.step(kernel, self.numbers, step, self.dense, h, sign, self._weighted, self.span)
+        return self._weighted
+
+    def gram(self, h: int, convex: bool) -> Callable[[], Floats]:
+        """Sum Xᵀ·diag(h)·X, and return the function that puts it together once the program has run."""
+        size, a = self.length - 1, self.dense
+        if self.sparse:
+            lower = np.zeros((size, size))
+            self.step(kernels.gram_sparse, *self.sparse, h, self.keep(lower), size, dtype=self.sparse_type)
+            return lambda: lower + np.tril(lower, -1).T
+        length = self.length if self.categories else 0
+        numbers = np.zeros((self.span, self.span + kernels.LANES))
+        cross, pairs = np.zeros((length, self.span)), np.zeros((length, length))
+        width, span, across = self.integers(a + 1, *numbers.shape)
+        for sign, factor in ((1, _ONE),) if convex else ((1, _ONE), (-1, _MINUS_ONE)):
+            rows, shape = self._weigh_rows(h, sign), (_UPPER, _PLAIN, width, self.tile + 8)
+            if a > BLAS_WIDTH:
+                self.call(blas_address("dsyrk"), *shape, factor, rows, span, _ONE, self.keep(numbers), across)
+            else:
+                self.step(kernels.gram_rows, rows, self.span, sign, self.keep(numbers), numbers.shape[1])
+            if self.categories:
+                arguments = (rows, a, self.span, sign, self.keep(cross), self.keep(pairs), length)
+                self.step(kernels.gram_levels, self.slots, self.pitch, self.categories, *arguments)
+
+        def finish() -> Floats:
+            lower = np.zeros((size, size))
+            lower[:a, :a], lower[-1, :a], lower[-1, -1] = np.tril(numbers[:a, :a]), numbers[a, :a], numbers[a, a]
+            if self.categories:
+                levels, totals = slice(a + 1, -1), cross[a + 1 : -1, a]
+                lower[a:-1, :a], lower[-1, a:-1] = cross[levels, :a], totals
+                lower[a:-1, a:-1] = pairs[levels, levels] + np.diag(totals)
+            return lower + np.tril(lower, -1).T
+
+        return finish
+
+    def packed_norm(self, norm: RowNorm) -> Callable[[_Tiles, int], None]:
+        """Return the function that adds the steps to set a column to each row's norm, in any program of this layout.
+
+        Rounding may leave a norm just below 0.
+        """
+        a = self.dense
+        if isinstance(norm, DiagonalNorm):
+            # For levels and sparse columns, f·(x − m)² is expanded. A level's x² is its x.
+            factors = np.append(np.where(np.arange(self.length - 2) < a, 0, norm.factors), 0)
+            linear = np.append(-2 * factors[:-1] * norm.means, norm.base + factors[:-1] @ norm.means**2)
+            vectors = self.packed(np.column_stack([linear + factors * bool(self.categories), factors]))
+            form = np.zeros((2, self.across if self.by_rows else a))
+            form[:, :a] = norm.factors[:a], norm.means[:a]
+            return partial(_Tiles._diagonal_norm, vectors=vectors, form=form)
+        matrix = norm.root @ norm.root.T
+        if self.sparse:
+            return partial(_Tiles._sparse_norm, matrix=matrix)
+        pairs = self.packed(self.packed(matrix)[:, : self.length])
+        cross = pairs[:, : self.span] * (np.arange(self.span) <= a)
+        return partial(_Tiles._whitened_norm, cross=cross, pairs=np.ascontiguousarray(pairs[:, : self.length]))
+
+    def _diagonal_norm(self, q: int, vectors: Floats, form: Floats) -> None:
+        theta = self.keep(vectors)
+        self.step(kernels.project_columns, self.columns, self.pitch, 0, theta + 8 * self.dense, q)
+        self._project_others(theta, q)
+        if self.by_rows:
+            self._row_step(kernels.norm_rows, self.keep(form), q)
+        elif self.dense:
+            self.step(kernels.norm_columns, self.columns, self.pitch, self.dense, self.keep(form), q)
+        elif self.sparse:
+            self._project_others(theta + 8 * self.stored, q, squared=True)
+
+    def _sparse_norm(self, q: int, matrix: Floats) -> None:
+        self.step(kernels.form_sparse, *self.sparse, self.keep(matrix), self.length - 1, q, dtype=self.sparse_type)
+
+    def _whitened_norm(self, q: int, cross: Floats, pairs: Floats) -> None:
+        rows, images = self._weigh_rows(self.ones, 1), self.zeros(self.pitch * self.span)
+        matrix, (width, span) = self.keep(cross), self.integers(self.dense + 1, self.span)
+        shape = (_PLAIN, _PLAIN, span, self.tile + 8, width)
+        self.call(blas_address("dgemm"), *shape, _ONE, matrix, span, rows, span, _ZERO, images, span)
+        arguments = (rows, images, self.span, matrix, self.keep(pairs), self.length, q)
+        self.step(kernels.form_levels, self.slots, self.pitch, self.categories, *arguments)

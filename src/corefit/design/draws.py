@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corefit.arrays import Array, Floats, namespace, to_device_of
+from corefit.arrays import Array, Floats, Integers, namespace, to_device_of
 from corefit.design.batch import RawBatch
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014).
@@ -28,6 +28,16 @@ class Draws:
         """In the open interval (0, 1)."""
         bits = _mixed(batch.positions.astype(np.uint64) * np.uint64(GOLDEN) + self.starts(batch))
         return ((bits >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
+
+    def candidates(self, batch: RawBatch, scores: Floats, floor: float, compiled: bool) -> Integers:
+        """Return every row with score/uniform > floor, and perhaps a few more. One score may serve all rows."""
+        if not (compiled and isinstance(batch.source, int) and len(batch)):
+            return np.flatnonzero(scores / self.uniform(batch) > floor)
+        from corefit.design.compiled import rows_above_threshold
+
+        return rows_above_threshold(
+            scores, len(batch), batch.position, int(self.starts(batch).view(np.int64)[0]), floor
+        )
 
     def starts(self, batch: RawBatch) -> np.ndarray:
         """Where each source's sequence begins."""

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from corefit.arrays import Array, Floats, Integers, namespace, total
 from corefit.design.batch import RawBatch
-from corefit.design.matrix import Design
+from corefit.design.columns import Codes
+from corefit.design.matrix import Design, FusedPass, FusedSums
 from corefit.parallel import ordered_map
 
 State = TypeVar("State")
 Input = TypeVar("Input", contravariant=True)
-
-BLOCK_CELLS = 2**20
 
 
 class Pass(Protocol[Input, State]):
@@ -38,11 +37,21 @@ class EncodedBatch:
     """A batch as the objective sees it."""
 
     x: Design
-    y: Array  # n × K in float64: 0 or 1 for a binary loss, one-hot for a multiclass one
+    response: Array  # `y` in the smallest type at hand, such as booleans
     batch: RawBatch  # the same rows as read, with their weights, offsets and places
-    codes: tuple[Integers, ...] = ()  # for each category, the feature that is 1 in each row (−1: none)
-    bulk: bool = False  # part of an input so large that compiled code repays its loading
+    categories: tuple[Codes, ...] = ()
     threads: int = 1  # for `run`
+
+    @property
+    def y(self) -> Array:
+        """n × K in float64: 0 or 1 for a binary loss, and one-hot for a multiclass one."""
+        xp = namespace(self.response)
+        return xp.astype(self.response, xp.float64, copy=False)
+
+    @property
+    def codes(self) -> tuple[Integers, ...]:
+        """For each category, the feature that is 1 in each row, or −1."""
+        return tuple(codes.features() for codes in self.categories)
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -51,8 +60,11 @@ class EncodedBatch:
     def weights(self) -> Array:
         if self.batch.weights is not None:
             return self.batch.weights
-        xp = namespace(self.y)
-        return xp.ones(len(self), dtype=xp.float64, device=self.y.device)
+        xp = namespace(self.response)
+        return xp.ones(len(self), dtype=xp.float64, device=self.response.device)
+
+    def fused(self, work: FusedPass) -> FusedSums:
+        return self.x.fused(work, self.response, self.batch.weights, self.batch.offset)
 
     def linear(self, beta: Floats) -> Array:
         """z = X·beta + offset."""
@@ -71,29 +83,37 @@ class EncodedBatch:
         return replace(self, batch=self.batch.weighted(weights))
 
     def widened(self) -> EncodedBatch:
-        return replace(self, x=self.x.widened())
+        wide = self.x.widened()
+        return self if wide is self.x else replace(self, x=wide)
 
     def compact(self) -> EncodedBatch:
-        return replace(self, x=self.x.compact())
+        return replace(self, x=self.x.compact(), response=self.y)
 
     def take(self, index: Integers) -> EncodedBatch:
         """A copy of some host rows."""
-        codes = tuple(c[index] for c in self.codes)
-        return EncodedBatch(self.x.take(index), self.y[index], self.batch.take(index), codes, self.bulk, self.threads)
+        return self._rows(index, self.batch.take(index))
 
     def run(self, task: Pass[EncodedBatch, State]) -> State:
-        """A pass over host rows, a piece at a time so that its temporaries stay small."""
-        most = max(4096, int(BLOCK_CELLS / max(self.x.row_cells, self.y.shape[1])))
-        pieces = 1 if 2 * len(self) <= most else 2 * -(-len(self) // (2 * most))
-        step = max(-(-len(self) // pieces), 1)
+        """Run a pass over host rows, a piece on each thread. The pieces do not depend on the number of threads."""
 
-        def work(start: int) -> State:
+        def work(piece: EncodedBatch) -> State:
             with np.errstate(over="ignore", invalid="ignore"):
-                return task(self if pieces == 1 else self._slice(start, start + step))
+                return task(piece)
 
-        return reduce(task.merge, ordered_map(work, range(0, len(self) or 1, step), min(self.threads, pieces)))
+        if not self._pieces:
+            return work(self)
+        return reduce(task.merge, ordered_map(work, self._pieces, self.threads))
 
-    def _slice(self, start: int, stop: int) -> EncodedBatch:
-        span = slice(start, stop)
-        codes = tuple(c[span] for c in self.codes)
-        return EncodedBatch(self.x.take(span), self.y[span], self.batch.slice(start, stop), codes, self.bulk)
+    @cached_property
+    def _pieces(self) -> list[EncodedBatch]:
+        """An even number of pieces, or none if the rows are too few to share."""
+        most = max(min(self.x.task_rows, 2**20 // self.response.shape[1]), 4096)
+        if 2 * len(self) <= most:
+            return []
+        step = -(-len(self) // (2 * -(-len(self) // (2 * most))))
+        starts = range(0, len(self), step)
+        return [self._rows(slice(start, start + step), self.batch.slice(start, start + step)) for start in starts]
+
+    def _rows(self, index: Integers | slice, batch: RawBatch) -> EncodedBatch:
+        categories = tuple(codes.take(index) for codes in self.categories)
+        return EncodedBatch(self.x.take(index), self.response[index], batch, categories, self.threads)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from corefit.arrays import Array, Integers, namespace, to_device_of
+from corefit.arrays import Array, Integers, is_device_array, namespace, to_device_of
 from corefit.design.batch import Factor, RawBatch
+from corefit.design.columns import Codes
 from corefit.design.encoded import EncodedBatch
 from corefit.design.matrix import Design
+from corefit.design.reference import design_of
 from corefit.design.spec import ColumnSpec
 from corefit.design.summary import Label
 
@@ -42,10 +44,19 @@ class Category:
     def _lookup(self) -> dict[str, int]:
         return {level: code for code, level in enumerate(self.levels)}
 
-    def codes(self, factor: Factor, first: int) -> Integers:
-        """Each row's feature, counted from `first`, or −1 where it has none."""
-        other = len(self.levels) if self.pooled else -1 - first
-        return np.array([first + self._lookup.get(level, other) for level in factor.levels], np.int32)[factor.codes]
+    def codes(self, factor: Factor, first: int) -> Codes:
+        """Map the factor's levels, never its rows, to features counted from `first`."""
+        last = self._last_table
+        levels, table = last[0]
+        if levels != factor.levels:  # the batches of one input usually share their levels
+            other = len(self.levels) if self.pooled else -1
+            table = np.array([self._lookup.get(level, other) for level in factor.levels], np.int32)
+            last[0] = factor.levels, table
+        return Codes(factor.codes, np.where(table < 0, table, table + first))
+
+    @cached_property
+    def _last_table(self) -> list[tuple[tuple[str, ...], Integers]]:
+        return [((), np.zeros(0, np.int32))]
 
 
 def _level_order(level: str) -> tuple[int, float, str]:
@@ -88,52 +99,40 @@ class Encoding:
             return values.astype(bool)
         return values.astype(np.int64) if values.dtype.kind == "f" and (values % 1 == 0).all() else values
 
-    def encode(self, batch: RawBatch) -> EncodedBatch:
+    def encode(self, batch: RawBatch, compiled: bool = False) -> EncodedBatch:
         """`batch` has a target, and no missing number unless there is a `fill` for it."""
-        design, codes = self.features(batch)
-        return EncodedBatch(design, to_device_of(self.response(batch.target), design.dense), batch, codes)
+        design, categories = self.features(batch, compiled)
+        if is_device_array(batch.numbers):  # text labels are on the host
+            return EncodedBatch(design, to_device_of(self.response(batch.target), batch.numbers), batch)
+        return EncodedBatch(design, self._compact_response(batch.target), batch, categories)
 
-    def features(self, batch: RawBatch) -> tuple[Design, tuple[Integers, ...]]:
-        numbers = self._filled(batch.numbers)
-        if sparse.issparse(numbers):
-            return Design(np.empty((len(batch), 0)), numbers), ()
+    def features(self, batch: RawBatch, compiled: bool = False) -> tuple[Design, tuple[Codes, ...]]:
+        """Return the batch's design, and its categories."""
+        numbers, fill = batch.numbers, None if self.fill is None else np.array(self.fill)
+        if sparse.issparse(numbers) and fill is not None:
+            data = np.where(np.isnan(numbers.data), fill[numbers.indices], numbers.data)
+            numbers, fill = sparse.csr_array((data, numbers.indices, numbers.indptr), numbers.shape), None
         codes, first = [], numbers.shape[1]
         for category, factor in zip(self.categories, batch.categories, strict=True):
             codes.append(category.codes(factor, first))
-            first += len(category.features)
-        return Design(numbers, _one_hot(codes, numbers.shape[1], first) if codes else None), tuple(codes)
+            first += len(category.levels) + bool(category.pooled)
+        return design_of(numbers, tuple(codes), first, fill, compiled), tuple(codes)
 
     def response(self, target: Any) -> Array:
-        """y in float64. A label outside `classes` matches no column."""
+        """Return y in float64. A label outside `classes` matches no column."""
+        response = self._compact_response(target)
+        xp = namespace(response)
+        return xp.astype(response, xp.float64, copy=False)
+
+    def _compact_response(self, target: Any) -> Array:
         wanted = self.classes if self.positive is None else (self.positive,)
+        if wanted is None:
+            return target
         if isinstance(target, Factor):
-            assert wanted is not None
-            table = np.array([[level == label for label in wanted] for level in target.levels], float)
-            return table.reshape(-1, len(wanted))[target.codes]
+            table = np.array([[level == label for label in wanted] for level in target.levels], bool)
+            return table.reshape(-1, len(wanted)).take(target.codes, axis=0)
         xp = namespace(target)
         if xp is np and self.positive is not None:  # labels are compared in their own type, with no copy
-            return (target == (int(self.positive) if float(self.positive).is_integer() else self.positive)).astype(
-                float
-            )
+            return target == (int(self.positive) if float(self.positive).is_integer() else self.positive)
         values = xp.astype(target, xp.float64, copy=False)
-        return (
-            values if wanted is None else xp.astype(values == to_device_of(np.array(wanted, float), values), xp.float64)
-        )
-
-    def _filled(self, numbers: Any) -> Any:
-        if self.fill is None:
-            return numbers
-        if sparse.issparse(numbers):
-            data = np.where(np.isnan(numbers.data), np.array(self.fill)[numbers.indices], numbers.data)
-            return sparse.csr_array((data, numbers.indices, numbers.indptr), numbers.shape)
-        xp = namespace(numbers)
-        return xp.where(
-            xp.isnan(numbers), xp.astype(to_device_of(np.array(self.fill), numbers), numbers.dtype), numbers
-        )
-
-
-def _one_hot(codes: list[Integers], first: int, stop: int) -> sparse.csr_array:
-    columns = np.stack(codes, axis=1).ravel() - first
-    starts = np.arange(0, len(columns) + 1, len(codes), dtype=np.int32)
-    ones = (columns >= 0).astype(float)
-    return sparse.csr_array((ones, np.maximum(columns, 0), starts), shape=(len(codes[0]), stop - first))
+        return values == to_device_of(np.array(wanted, float), values)

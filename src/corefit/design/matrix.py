@@ -1,143 +1,149 @@
-"""The feature matrix of a block. Dense, sparse and device rows differ only here."""
+"""`Design`: the feature matrix X of a batch, as the operations that passes ask of it.
+
+X has a column for each number, then one for each level of a category, and last the intercept's. Products take and give
+arrays with a row for each of those d + 1 columns. Such small arrays are on the host, in float64. Arrays with a row for
+each row of data are on the rows' device. `reference` has the form in array operations, and `compiled` the tuned ones.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-from scipy import sparse
-
-from corefit.arrays import Array, Floats, Integers, namespace, to_device_of, to_host, total
-from corefit.design.batch import sparse_rows
-
-DENSE_CELLS = 2**23
-TILE_CELLS = 2**15
+from corefit.arrays import Array, Floats, Integers
 
 
 @dataclass(frozen=True)
-class Design:
-    """X = [dense, coded, 1]: numbers where they lie, sparse or one-hot columns, and the intercept's column.
+class DiagonalNorm:
+    """q = base + Σⱼ factorsⱼ·(xⱼ − meansⱼ)², over the d features."""
 
-    Products take and give arrays with a row for each of the d + 1 columns. Such small arrays are on the host, in
-    float64; arrays with a row for each row of data are on the rows' device.
-    """
+    means: Floats
+    factors: Floats
+    base: float = 0.0
 
-    dense: Array  # n × a, where a may be 0
-    coded: sparse.csr_array | None = None
+
+@dataclass(frozen=True)
+class WhitenedNorm:
+    """q = ‖x·root‖², over all d + 1 columns."""
+
+    root: Floats
+
+
+RowNorm: TypeAlias = DiagonalNorm | WhitenedNorm
+
+
+@dataclass(frozen=True)
+class RowInputs:
+    """What a formula knows of each row. Every array has two dimensions, and may be a `tracing.Symbol`."""
+
+    products: Array  # X·beta
+    norms: Array | None
+    y: Array
+    weights: Array | None
+    offset: Array | None
+
+    def linear(self, fit: int = 0) -> Array:
+        """Return z for one of the fits that lie side by side in `beta`."""
+        outputs = self.y.shape[1]
+        z = self.products[:, fit * outputs : (fit + 1) * outputs]
+        return z if self.offset is None else z + self.offset
+
+    def weigh(self, values: Array) -> Array:
+        return values if self.weights is None else values * self.weights
+
+
+@dataclass(frozen=True)
+class RowTerms:
+    """What a formula gives for each row. The fields of `FusedSums` say what becomes of each."""
+
+    values: Sequence[Array] = ()
+    grads: Sequence[Array] = ()
+    hess: Array | None = None
+    masses: Array | None = None
+    scores: Array | None = None
+
+
+@dataclass(frozen=True)
+class FusedSums:
+    values: list[float]  # the sum of each of `RowTerms.values`
+    gradients: list[Floats]  # Xᵀ·grad for each of `RowTerms.grads`
+    grams: Floats | None  # Xᵀ·diag(h)·X for each column h of `RowTerms.hess`
+    power_sums: tuple[Floats, Floats] | None  # `Design.power_sums` of `RowTerms.masses`
+    scores: Array | None  # one for each row
+
+
+@dataclass(frozen=True, eq=False)
+class FusedPass:
+    """All that is wanted from one read of the rows: products with `beta` and `norms`, a formula, and sums of it."""
+
+    formula: Callable[[RowInputs], RowTerms]
+    beta: Floats
+    norms: Sequence[RowNorm] = ()
+    convex: bool = True  # False if `RowTerms.hess` may be negative
+    # What a compiled form has worked out from the fields above, and keeps for the next batch.
+    prepared: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+
+class Design(Protocol):
+    """The rows of a batch. Nothing outside this package asks which form they have."""
 
     @property
     def width(self) -> int:
         """d, the number of features."""
-        return int(self.dense.shape[1] + (0 if self.coded is None else self.coded.shape[1]))
 
     @property
     def row_cells(self) -> float:
         """The mean number of stored values in a row, the intercept's included."""
-        stored = 0 if self.coded is None else self.coded.nnz / max(self.dense.shape[0], 1)
-        return float(self.dense.shape[1] + stored + 1)
+
+    @property
+    def task_rows(self) -> int:
+        """How many rows in memory are worth one thread's task."""
+
+    def fused(self, work: FusedPass, y: Array, weights: Array | None, offset: Array | None) -> FusedSums:
+        """Do `work` in one read. `y` is n × K in any real or boolean type."""
 
     def matmul(self, beta: Floats) -> Array:
-        """X·beta, in float64."""
-        xp, a = namespace(self.dense), self.dense.shape[1]
-        product = xp.astype(self.dense @ self._like_dense(beta[:a]), xp.float64, copy=False)
-        if self.coded is not None:
-            product += self.coded @ beta[a:-1]
-        product += to_device_of(beta[-1, :], product)
-        return product
+        """Return X·beta, in float64."""
 
     def rmatmul(self, values: Array) -> Floats:
-        """Xᵀ·values."""
-        xp = namespace(values)
-        pieces = [to_host(xp.astype(values, self.dense.dtype, copy=False).T @ self.dense).T]
-        if self.coded is not None:
-            pieces.append(self.coded.T @ values)
-        return np.vstack([*pieces, to_host(xp.sum(values, axis=0))], dtype=np.float64)
+        """Return Xᵀ·values."""
+
+    def power_sums(self, values: Array) -> tuple[Floats, Floats]:
+        """Return Xᵀ·values, and the same with every entry of X squared: a Gram matrix's last row and its diagonal."""
 
     def gram(self, weights: Array, centre: Floats) -> Floats:
-        """Xᵀ·diag(weights)·X in float64, with `centre` taken from each row. It is 0 in the coded columns."""
-        xp, (count, a) = namespace(weights), self.dense.shape
-        # On the host, a tile's temporaries stay in the processor's cache and ask the system for no memory.
-        step = max(TILE_CELLS // (a + 1), 512) if xp is np and self.coded is None else max(count, 1)
-        gram, origin = np.zeros((self.width + 1,) * 2), to_device_of(centre[:a], self.dense)
-        least, most = (float(xp.min(weights)), float(xp.max(weights))) if count else (0.0, 0.0)
-        shifts = centre[:a].any() or self.dense.dtype != xp.float64
-        for start in range(0, count, step):
-            span = slice(start, min(start + step, count))
-            rows, own = self.dense[span, :] - origin if shifts else self.dense[span, :], weights[span]
-            gram[-1, :a] += to_host(own @ rows)
-            if self.coded is not None:
-                self._add_coded(gram, rows, own)
-            if least == most:
-                gram[:a, :a] += most * to_host(rows.T @ rows)
-            elif least >= 0:  # one symmetric product costs half of a general one
-                rows = rows * xp.sqrt(own)[:, None]
-                gram[:a, :a] += to_host(rows.T @ rows)
-            else:
-                gram[:a, :a] += to_host((rows * own[:, None]).T @ rows)
-        gram[-1, -1], gram[:-1, -1] = total(weights), gram[-1, :-1]
-        return gram
+        """Return Xᵀ·diag(weights)·X in float64, for the rows that `shifted(centre)` has."""
 
-    def _add_coded(self, gram: Floats, dense: Floats, weights: Floats) -> None:
-        assert self.coded is not None
-        a = dense.shape[1]
-        weighted = self._coded_with(self.coded.data * np.repeat(weights, np.diff(self.coded.indptr))).T
-        gram[a:-1, :a] = weighted @ dense
-        gram[:a, a:-1] = gram[a:-1, :a].T
-        gram[a:-1, a:-1] = (weighted @ self.coded).toarray()
-        gram[-1, a:-1] = self.coded.T @ weights
-
-    def row_norms(self, centre: Floats, factors: Floats) -> Array:
-        """Σⱼ factorsⱼ·(xⱼ − centreⱼ)² over the d features of each row."""
-        a = self.dense.shape[1]
-        deviations = self.dense - self._like_dense(centre[:a])
-        xp = namespace(deviations)
-        norms = xp.astype(deviations, xp.float64, copy=False) ** 2 @ to_device_of(factors[:a], deviations)
-        if self.coded is not None:
-            pulled = factors[a:] * centre[a:]
-            norms += (
-                self._coded_with(self.coded.data**2) @ factors[a:] - 2 * (self.coded @ pulled) + pulled @ centre[a:]
-            )
-        return xp.abs(norms)
-
-    def squared(self) -> Design:
-        """Every entry squared: its products give the diagonal of a Gram matrix."""
-        return Design(self.dense * self.dense, None if self.coded is None else self._coded_with(self.coded.data**2))
+    def row_norms(self, norms: Sequence[RowNorm]) -> Array:
+        """Return a column of q for each norm."""
 
     def shifted(self, centre: Floats) -> Design:
-        """In float64, with `centre` taken from each row. It is 0 in the coded columns."""
-        return Design(self.dense - to_device_of(centre[: self.dense.shape[1]], self.dense), self.coded)
+        """Return the rows less `centre`, in float64. Its entries for levels and sparse columns are taken as 0."""
 
     def widened(self) -> Design:
-        """In float64."""
-        xp = namespace(self.dense)
-        return Design(xp.astype(self.dense, xp.float64, copy=False), self.coded)
+        """Return the rows in a form whose products are in float64 throughout."""
 
     def compact(self) -> Design:
-        """Host rows in the form that is fastest for many products: float64, and dense unless that is wasteful."""
-        if self.coded is None or self.width > 8 * self.row_cells or self.width * self.dense.shape[0] > DENSE_CELLS:
-            return self.widened()
-        return Design(self.toarray())
+        """Return host rows in the form that is fastest for many products."""
 
     def take(self, index: Integers | slice) -> Design:
-        """Some host rows."""
-        return Design(self.dense[index], None if self.coded is None else sparse_rows(self.coded, index))
+        """Return some rows. Those on a device are taken only by a slice."""
+
+    def on_host(self) -> Design:
+        """Return the same rows in host memory."""
+
+    def squared(self) -> Design:
+        """Return the rows with every entry squared."""
+
+    def numbers(self) -> Array:
+        """Return a dense matrix whose first columns are the dense numeric features. Sparse rows have none."""
+
+    def features(self) -> Any:
+        """Return the n × d features as a matrix: CSR if the input is sparse, and else dense."""
 
     def toarray(self) -> Array:
-        """The n × d features, dense and in float64."""
-        return (
-            self.widened().dense if self.coded is None else np.hstack([self.dense, self.coded.toarray()], dtype=float)
-        )
+        """Return the n × d features, dense and in float64."""
 
     def with_ones(self) -> Array:
-        """All n × (d + 1) entries of X."""
-        features = self.toarray()
-        xp = namespace(features)
-        return xp.concat([features, xp.ones((features.shape[0], 1), dtype=xp.float64, device=features.device)], axis=1)
-
-    def _like_dense(self, values: Floats) -> Array:
-        return namespace(self.dense).astype(to_device_of(values, self.dense), self.dense.dtype, copy=False)
-
-    def _coded_with(self, data: Any) -> sparse.csr_array:
-        assert self.coded is not None
-        return sparse.csr_array((data, self.coded.indices, self.coded.indptr), shape=self.coded.shape)
+        """Return all n × (d + 1) entries of X."""

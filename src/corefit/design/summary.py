@@ -10,8 +10,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from scipy import sparse
 
-from corefit.arrays import Array, Floats, namespace, to_device_of, to_host, total
+from corefit.arrays import Array, Floats, is_device_array, namespace, to_device_of, to_host, total
 from corefit.design.batch import Factor, RawBatch
+from corefit.design.columns import Codes, as_array
+from corefit.design.reference import design_of
 
 Label: TypeAlias = str | float
 Key = TypeVar("Key")
@@ -33,6 +35,7 @@ class Moments:
             return Moments(np.zeros(width), np.zeros(width), np.zeros(width))
         if sparse.issparse(columns):
             return _sparse_moments(columns, np.ones(count) if weights is None else weights, mass)
+        columns = as_array(columns)
         xp = namespace(columns)
         factors = xp.ones(count, dtype=xp.float64, device=columns.device) if weights is None else weights
         origin = xp.astype(columns[0, :], xp.float64)  # keeps the squares exact when the mean dwarfs the spread
@@ -43,6 +46,13 @@ class Moments:
         deviations *= deviations
         squares = np.maximum(to_host(factors @ deviations) - sums**2 / mass, 0)
         return Moments(np.full(width, mass), to_host(origin) + sums / mass, squares)
+
+    @staticmethod
+    def of_sums(origin: Floats, sums: Floats, squares: Floats) -> Moments:
+        """From the weighted sums of x − origin, then the sum of the weights; and those of (x − origin)²."""
+        mass, sums = sums[-1], sums[:-1]
+        shift = sums / mass if mass else sums
+        return Moments(np.full(len(sums), mass), origin + shift, np.maximum(squares - sums * shift, 0))
 
     def merge(self, other: Moments) -> Moments:
         weight = self.weight + other.weight
@@ -89,18 +99,27 @@ class DataSummary:
     missing: dict[str, int] = field(default_factory=dict)  # by column
 
     @staticmethod
-    def of(batch: RawBatch, max_labels: int, skipped: int = 0, missing: Mapping[str, int] | None = None) -> DataSummary:
+    def of(
+        batch: RawBatch,
+        max_labels: int,
+        skipped: int = 0,
+        missing: Mapping[str, int] | None = None,
+        compiled: bool = False,
+    ) -> DataSummary:
         weights, target = batch.weights, batch.target
         numeric = target is not None and not isinstance(target, Factor)
         labels = label_weights(target, weights, max_labels)
         values, masses = target, weights
         if numeric and labels:  # a few labels say all there is to know of the target
             values, masses = np.array(list(labels), float)[:, None], np.array(list(labels.values()))
+        numbers, levels = (_compiled_sums if compiled and len(batch) and not is_device_array(batch.numbers) else _sums)(
+            batch
+        )
         return DataSummary(
             rows=len(batch),
             weight=float(len(batch)) if weights is None else total(weights),
-            numbers=Moments.of(batch.numbers, weights),
-            levels=tuple(_level_weights(factor, weights) for factor in batch.categories),
+            numbers=numbers,
+            levels=levels,
             target=Moments.of(values, masses) if numeric else None,
             labels=labels,
             lowest_target=_lowest(values) if numeric and len(batch) else np.inf,
@@ -139,6 +158,33 @@ class DataSummary:
         return np.sqrt(self.numbers.squares / self.weight)
 
 
+def _sums(batch: RawBatch) -> tuple[Moments, tuple[dict[str, float], ...]]:
+    """Return the numbers' moments, and the weight of each level of each category."""
+    levels = tuple(_level_weights(factor, batch.weights) for factor in batch.categories)
+    return Moments.of(batch.numbers, batch.weights), levels
+
+
+def _compiled_sums(batch: RawBatch) -> tuple[Moments, tuple[dict[str, float], ...]]:
+    """Return the same from one read, through a design that has a feature for each of the batch's own levels."""
+    numbers, weights, width = batch.numbers, batch.weights, batch.numbers.shape[1]
+    if not width and not batch.categories:
+        return _sums(batch)
+    firsts = np.cumsum([width, *(len(factor.levels) for factor in batch.categories)]).tolist()
+    codes = tuple(Codes(f.codes, np.arange(*firsts[at : at + 2])) for at, f in enumerate(batch.categories))
+    origin = np.zeros(width) if sparse.issparse(numbers) else np.nan_to_num(numbers[np.zeros(1, int)][0].astype(float))
+    x = design_of(numbers, codes, firsts[-1], compiled=True).shifted(origin)
+    ones = np.broadcast_to(1.0, (len(batch), 1))
+    sums, squares = (own[:, 0] for own in x.power_sums(ones if weights is None else weights[:, None]))
+    counts = sums if weights is None or not codes or weights.all() else x.rmatmul(ones)[:, 0]
+    levels = tuple(
+        {factor.levels[code]: float(sums[first + code]) for code in np.flatnonzero(counts[first:stop])}
+        for factor, first, stop in zip(batch.categories, firsts, firsts[1:], strict=False)
+    )
+    if np.isnan(sums).any() or sums[-1] == 0:  # gaps that are to be filled
+        return Moments.of(numbers, weights), levels
+    return Moments.of_sums(origin, np.append(sums[:width], sums[-1]), squares[:width]), levels
+
+
 def _lowest(target: Array) -> float:
     xp = namespace(target)
     return float(xp.min(xp.astype(target, xp.float64, copy=False)))
@@ -156,10 +202,14 @@ def label_weights(target: Any, weights: Array | None, limit: int) -> dict[Label,
         counted = value_weights(values, weights, limit)
         return None if counted is None else dict(counted.items())
     labels = np.unique(values[: 4 * limit])
-    if len(labels) <= 2 and weights is None:  # two comparisons are far quicker than a sort
-        counts = [np.count_nonzero(values == label) for label in labels]
-        if sum(counts) == len(values):
-            return {float(label): float(count) for label, count in zip(labels, counts, strict=True)}
+    if 0 < len(labels) <= 2:  # two comparisons are far quicker than a sort
+        members = {
+            float(label): values == label
+            for label in (labels if len(labels) == 2 else np.unique([values.min(), values.max()]))
+        }
+        counts = {label: float(np.count_nonzero(own)) for label, own in members.items()}
+        if sum(counts.values()) == len(values) and len(counts) <= limit:
+            return counts if weights is None else {label: float(weights @ own) for label, own in members.items()}
     if len(labels) > limit or len(labels := np.unique(values)) > limit:
         return None
     sums = np.bincount(np.searchsorted(labels, values), weights, len(labels))

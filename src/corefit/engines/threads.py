@@ -1,13 +1,10 @@
 """Passes on this machine's cores."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from corefit.design.encoded import State
 from corefit.design.spec import ColumnSpec
@@ -15,7 +12,7 @@ from corefit.engines.base import MapReduce
 from corefit.io.opening import open_rows
 from corefit.io.partitions import Reading
 from corefit.io.roles import Roles
-from corefit.parallel import cores, ordered_map
+from corefit.parallel import cores, ordered_map, serial_blas
 
 
 @dataclass(frozen=True)
@@ -30,23 +27,9 @@ class Threads:
 
     def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         def states() -> Iterator[State | None]:
-            for state in ordered_map(work, parts, max(min(self.count, len(parts)), 1)):
+            for state in ordered_map(work, parts, self.count if len(parts) > 1 else 1):
                 advance()
                 yield state
 
         with serial_blas(), np.errstate(over="ignore", invalid="ignore"):  # the caller judges sums that overflow
             return work.tree(states(), len(parts))
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """One BLAS thread. BLAS's idle threads spin, and would take the cores from a pass; sums then never vary either."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        yield
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
-
-    return ThreadpoolController()

@@ -14,17 +14,18 @@ from sklearn.utils import Tags, check_random_state
 
 from corefit.arguments import checked_number
 from corefit.arrays import Floats
-from corefit.coresets.calibrated import Aim, auto
+from corefit.coresets.calibrated import auto
 from corefit.coresets.method import Request
+from corefit.coresets.reservoir import Aim
 from corefit.coresets.survey import FitContext, with_objective
 from corefit.design.encoded import EncodedBatch
 from corefit.design.problem import ClassWeight, Settings
-from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError, unknown, warn
 from corefit.estimators.inputs import Training, for_rows, measured
 from corefit.fitting.routes import fit_all
 from corefit.losses.base import Loss
 from corefit.objective import Objective
+from corefit.parallel import serial_blas
 from corefit.penalties import ElasticNet, Penalty
 
 GAP_PER_TOL = 0.01  # scikit-learn's default tol of 1e-4 asks for corefit's default gap

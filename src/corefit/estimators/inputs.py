@@ -12,7 +12,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from corefit.coresets.calibrated import Aim, survey_for
+from corefit.coresets.reservoir import Aim, survey_for
 from corefit.coresets.survey import FitContext
 from corefit.design.problem import Settings
 from corefit.design.spec import WEIGHT

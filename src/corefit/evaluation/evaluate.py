@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from corefit.coresets.coreset import Coreset
-from corefit.coresets.survey import FitContext, Survey, pilot_size
+from corefit.coresets.survey import FitContext, summary_and_pilot
 from corefit.design.draws import Draws
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import ColumnSpec, is_reserved
 from corefit.design.summary import DataSummary
-from corefit.engines.dataset import Dataset, Scanner, unchanged
+from corefit.engines.dataset import Dataset, Scanner
 from corefit.engines.registry import engine_for
-from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError, warn
 from corefit.evaluation.gap import Gap, measure_gap
 from corefit.evaluation.holdout import Holdout
@@ -28,6 +27,7 @@ from corefit.models.model import Model
 from corefit.models.prediction import Opened, open_new
 from corefit.models.predictor import Predictor, description
 from corefit.models.storage import ModelRecord
+from corefit.parallel import serial_blas
 
 
 def evaluate(
@@ -194,13 +194,12 @@ def survey_rows(
 def context_of(record: ModelRecord, scanner: Scanner) -> FitContext:
     """One pass, for the summary and a pilot with a fair share of each class."""
     reading, draws = scanner.reading, Draws(record.seed)
-    labels = record.problem.settings.max_labels(reading.spec.target_kind)
-    task = Survey(reading.spec, reading.sources, labels, pilot_size(reading.spec), draws.stage("pilot"))
-    surveyed = scanner.scan(task, unchanged)
-    _require_scorable(record.problem, surveyed.summary)
+    summary, pilot = summary_and_pilot(scanner, record.problem.settings, draws)
+    _require_scorable(record.problem, summary)
+    assert pilot is not None
     encoding = replace(record.problem.encoding, spec=reading.spec)
-    problem = replace(record.problem, summary=surveyed.summary, encoding=encoding, class_weights=None)
-    return FitContext(problem, Dataset(scanner, problem), task.pilot(surveyed), draws)
+    problem = replace(record.problem, summary=summary, encoding=encoding, class_weights=None)
+    return FitContext(problem, Dataset(scanner, problem), pilot, draws)
 
 
 def _refuse_coreset(data: Any) -> None:

@@ -54,7 +54,9 @@ class Holdout:
 
 def _side(scanner: Scanner, rule: Rule, held: bool) -> Scanner:
     parts = [_Side(part, rule, held) for part in scanner.reading.partitions]
-    side = Scanner(replace(scanner.reading, partitions=parts, whole=None), scanner.engine, scanner.progress)
+    side = Scanner(
+        replace(scanner.reading, partitions=parts, whole=None, is_resident=False), scanner.engine, scanner.progress
+    )
     side.passes = scanner.passes
     return side
 

@@ -23,7 +23,6 @@ def warn_of_leaks(problem: Problem, pilot: EncodedBatch) -> None:
     if spec.form != "table" or (pilot.y.shape[1] > 1 and problem.encoding.classes is None):
         return
     names = (*spec.numeric, *spec.categorical)
-    columns = [*pilot.x.dense[:, : len(spec.numeric)].T, *pilot.codes]
     labels = None
     if problem.encoding.classes is not None:
         labels = pilot.y.argmax(axis=1) if pilot.y.shape[1] > 1 else pilot.y[:, 0].astype(np.intp)
@@ -32,8 +31,10 @@ def warn_of_leaks(problem: Problem, pilot: EncodedBatch) -> None:
         if suspects:
             index = _evenly(np.zeros(len(pilot), np.intp) if labels is None else labels, size)
             judge = _Judge(pilot.y[index, 0] if labels is None else labels[index], labels is not None)
+            some = pilot.take(index)
+            columns = [*some.x.numbers()[:, : len(spec.numeric)].T, *some.codes]
             is_coded = [j >= len(spec.numeric) for j in suspects]
-            shares = [judge.share(columns[j][index], coded) for j, coded in zip(suspects, is_coded, strict=True)]
+            shares = [judge.share(columns[j], coded) for j, coded in zip(suspects, is_coded, strict=True)]
             suspects = [j for j, share in zip(suspects, shares, strict=True) if share >= threshold]
     if suspects:
         shown = ", ".join(repr(names[j]) for j in suspects[:5]) + (", …" if len(suspects) > 5 else "")

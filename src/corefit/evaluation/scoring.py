@@ -13,7 +13,7 @@ from corefit.design.batch import Factor, RawBatch
 from corefit.design.encoded import EncodedBatch, Pass, Rows, State
 from corefit.design.encoding import Category
 from corefit.design.levels import named_factor
-from corefit.design.matrix import Design
+from corefit.design.reference import design_of
 from corefit.design.spec import ColumnSpec, Names
 from corefit.errors import CorefitError
 from corefit.evaluation.metrics import Metrics, Outcomes, Scorer, Totals, scorer_for
@@ -112,7 +112,7 @@ def baseline_intercepts(context: FitContext) -> Floats:
 
 def _featureless(block: EncodedBatch) -> EncodedBatch:
     nothing = block.y[:, :0]
-    return EncodedBatch(Design(nothing), block.y, replace(block.batch, numbers=nothing, categories=()))
+    return EncodedBatch(design_of(nothing), block.y, replace(block.batch, numbers=nothing, categories=()))
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from corefit.coresets.calibrated import Aim, survey_for
 from corefit.coresets.coreset import Coreset
+from corefit.coresets.reservoir import Aim, survey_for
 from corefit.coresets.survey import FitContext, warn_of_survey
 from corefit.design.problem import Settings
 from corefit.engines.dataset import Scanner

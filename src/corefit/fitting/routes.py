@@ -1,120 +1,121 @@
-"""The fit on all rows to a tolerance: start from a coreset's fit, and finish with exact passes."""
+"""The routes of a `FitPlan`: from a surveyed input to the optimum of all its rows."""
 
 from __future__ import annotations
 
+import logging
 import math
 
 import numpy as np
 
 from corefit.arrays import Floats
-from corefit.coresets.calibrated import objectives_across
-from corefit.coresets.method import default_size
-from corefit.coresets.reservoir import AIM, Reservoir, reservoir_size, sample_reservoir
+from corefit.coresets.reservoir import Reservoir, objectives_across, sample_reservoir
 from corefit.coresets.survey import FitContext
 from corefit.design.encoded import EncodedBatch
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
-from corefit.solvers.derivatives import Derivatives, Values
-from corefit.solvers.gram import MAX_DENSE, Centring
+from corefit.plan import MAX_DENSE, FitPlan, Route
+from corefit.solvers.derivatives import Derivatives
+from corefit.solvers.gram import Centring
 from corefit.solvers.hessian import Hessian, hessian_of
 from corefit.solvers.newton import Goal, Solution, broad_width, minimise, null_beta, solve
 from corefit.solvers.step import newton_step
 
-SHORT_STEP = 0.015  # the share of the objective that a step may gain while the Hessian stays much the same
+SHORT_STEP = 1e-3  # the share of the objective that a step may gain while the Hessian stays much the same
 
 
 def fit_all(
     context: FitContext, tol: float, max_passes: float = math.inf, coreset: EncodedBatch | None = None
 ) -> tuple[Solution, str]:
-    """The solution, and what it started from: `calibrated`, or `direct` where a full solve is cheaper.
+    """Return the solution on all rows, and what it started from: "calibrated", "direct", or a given `coreset`.
 
-    `max_passes` counts those made so far. A given `coreset` is the start whatever the cost.
+    `max_passes` counts those made so far.
     """
-    problem, objective = context.problem, context.problem.objective
-    room = reservoir_size(default_size(problem.parameters), problem.parameters)
-    goal = _goal(context, tol, max_passes)
+    objective, plan = context.problem.objective, context.plan(None, tol, max_passes)
+    logging.getLogger("corefit").info("%s: %s", context.rows.shape, plan if coreset is None else "from a coreset")
     if coreset is not None:
         return finish(context, coreset, solve(objective, coreset, tol / 100), tol, max_passes), "coreset"
-    if context.count == len(context.pilot_rows):
-        return solve(objective, context.pilot, tol / 2, whole=True), "direct"
-    if (
-        context.reservoir is None
-        and problem.parameters > MAX_DENSE
-        and objective.loss.convex
-        and context.count < 8 * room
-    ):
-        return minimise(objective, context.rows, context.pilot, null_beta(objective, context.pilot), goal), "direct"
-    from_gram = objective.loss.quadratic and problem.parameters <= MAX_DENSE
-    if context.reservoir is None and (context.count < 4 * room or goal.max_passes < 2 or from_gram):
-        cautious = objective.with_alpha(objective.alpha * math.sqrt(context.count / len(context.pilot)))
-        return finish(
-            context, context.pilot, solve(cautious, context.pilot, 1e-3), tol, max_passes, exact=True
-        ), "direct"
-    aim = min(AIM, tol / 10) if context.rows.prepare.bulk else AIM  # a larger reservoir may save a dear pass
-    reservoir = sample_reservoir(context, objectives_across(objective, [objective.alpha]), room, aim)
-    if (stepped := _one_step(reservoir)) is not None:
-        (start, curvature), sample, goal = stepped, reservoir.sample, _goal(context, tol, max_passes)
-        subsampled_hessian = _may_subsample_hessian(context, sample)
+    if plan.route is Route.IN_MEMORY:
+        return solve(objective, context.gather(), tol / 2, whole=True), "direct"
+    if plan.route is Route.NEWTON:
+        return _from_pilot(context, tol, max_passes), "direct"
+    return _from_reservoir(context, plan, tol, max_passes), "calibrated"
+
+
+def _from_pilot(context: FitContext, tol: float, max_passes: float) -> Solution:
+    """Run Newton's method on all rows from the pilot's fit, or from a constant if the pilot cannot fix so many."""
+    objective, pilot = context.problem.objective, context.pilot
+    if context.problem.parameters > MAX_DENSE and objective.loss.convex:
+        return minimise(objective, context.rows, pilot, null_beta(objective, pilot), _goal(context, tol, max_passes))
+    cautious = objective.with_alpha(objective.alpha * math.sqrt(context.count / len(pilot)))
+    return finish(context, pilot, solve(cautious, pilot, 1e-3), tol, max_passes, exact=True)
+
+
+def _from_reservoir(context: FitContext, plan: FitPlan, tol: float, max_passes: float) -> Solution:
+    objective = context.problem.objective
+    reservoir = sample_reservoir(context, objectives_across(objective, [objective.alpha]), plan)
+    if (found := _corrected_fit(reservoir, tol)) is not None:
+        goal, subsampled = _goal(context, tol, max_passes), _may_subsample_hessian(context, reservoir.sample)
+        start, hessian = found
         return minimise(
-            objective, context.rows, sample, start, goal, subsampled_hessian=subsampled_hessian, curvature=curvature
-        ), "calibrated"
-    near = solve(
-        objective,
-        reservoir.block,
-        max(tol / 100, 1e-5 * isinstance(objective.loss, NonSmoothLoss)),
-        reservoir.anchors[0],
-    )
-    return finish(context, reservoir.block, near, tol, max_passes), "calibrated"
+            objective, context.rows, reservoir.sample, start, goal, subsampled_hessian=subsampled, curvature=hessian
+        )
+    precision = max(tol / 100, 1e-5 * isinstance(objective.loss, NonSmoothLoss))
+    near = solve(objective, reservoir.block, precision, reservoir.anchors[0])
+    return finish(context, reservoir.block, near, tol, max_passes)
 
 
-def _one_step(reservoir: Reservoir) -> tuple[Floats, Hessian] | None:
-    """Newton's step from the anchor, by the exact gradient and the reservoir's Hessian, if it is a short one.
+def _corrected_fit(reservoir: Reservoir, tol: float) -> tuple[Floats, Hessian] | None:
+    """Minimise the reservoir's objective plus the linear term that gives it the exact gradient at the anchor.
 
-    It then gains as much as calibrating the reservoir and fitting that, for a fraction of the work.
+    That gains as much as calibrating the reservoir and fitting it, for a fraction of the work. It need not have a
+    minimum, so this returns None unless a few whole Newton steps each gain about what they promise.
     """
-    objective, anchor = reservoir.objectives[0], reservoir.anchors[0]
+    objective, beta, sample = reservoir.objectives[0], reservoir.anchors[0], reservoir.sample
     if isinstance(objective.loss, NonSmoothLoss) or not objective.loss.convex:
         return None
-    centring = Centring.of(reservoir.sample, objective.fit_intercept)
-    sums = reservoir.sample.run(Derivatives(objective.loss, anchor, centring))
-    assert sums.gram is not None
-    curvature = hessian_of(sums.gram, centring, objective, anchor, reservoir.sample)
-    step = newton_step(objective, anchor, reservoir.gradients[0], curvature)
-    if not step.decrease < SHORT_STEP * sums.value:
-        return None
-    # A step that gains little can still overshoot in a rare column. The reservoir has those rows, and shows it.
-    start = anchor + step.change
-    hess = reservoir.sample.run(Values(objective.loss, [start]))[0] - sums.value - np.vdot(sums.gradient, step.change)
-    rise = hess + np.vdot(reservoir.gradients[0], step.change) + objective.penalty_value(start)
-    return (start, curvature) if rise - objective.penalty_value(anchor) < -0.8 * step.decrease else None
+    centring = Centring.of(sample, objective.fit_intercept)
+    sums = sample.run(Derivatives(objective.loss, beta, centring))
+    correction = reservoir.gradients[0] - sums.gradient
+    for _ in range(6):
+        if sums.gram is not None:
+            hessian = hessian_of(sums.gram, centring, objective, beta, sample)
+        step = newton_step(objective, beta, sums.gradient + correction, hessian)
+        if step.decrease < max(tol, 1e-8) * sums.value:
+            return beta + step.change, hessian
+        is_short = step.decrease < SHORT_STEP * sums.value or objective.loss.quadratic
+        after = sample.run(Derivatives(objective.loss, beta + step.change, None if is_short else centring))
+        penalties = objective.penalty_value(beta) - objective.penalty_value(beta + step.change)
+        if not sums.value - after.value - np.vdot(correction, step.change) + penalties > 0.5 * step.decrease:
+            return None
+        beta, sums = beta + step.change, after
+    return None
 
 
 def finish(
     context: FitContext, sample: EncodedBatch, near: Solution, tol: float, max_passes: float, exact: bool = False
 ) -> Solution:
-    """From `near`, the fit of `sample`."""
-    objective, subsampled_hessian = context.problem.objective, not exact and _may_subsample_hessian(context, sample)
+    """Run Newton's method on all rows, starting from `near`, the sample's optimum."""
+    objective, subsampled = context.problem.objective, not exact and _may_subsample_hessian(context, sample)
     width = broad_width(objective.loss, sample, near.beta) / 8 if isinstance(near.loss, SmoothedLoss) else 0
-    return minimise(
-        objective,
-        context.rows,
-        sample,
-        near.beta,
-        _goal(context, tol, max_passes),
-        subsampled_hessian=subsampled_hessian,
-        width=width,
-    )
+    goal = _goal(context, tol, max_passes)
+    return minimise(objective, context.rows, sample, near.beta, goal, subsampled_hessian=subsampled, width=width)
 
 
 def _goal(context: FitContext, tol: float, max_passes: float) -> Goal:
-    """Half of `tol` is the aim, since the gap is an estimate."""
+    """Aim at half of `tol`, since the gap is an estimate."""
     return Goal(tol / 2, max_passes=max_passes - context.rows.scanner.passes)
 
 
 def _may_subsample_hessian(context: FitContext, sample: EncodedBatch) -> bool:
-    """Whether the Hessian of all rows is dear, and the sample has enough rows in which each column is unusual."""
-    if not context.rows.prepare.bulk:
+    """Say whether to use the sample's Hessian. The plan must allow it, and every column needs enough varied rows."""
+    if context.plan().route is not Route.SUBSAMPLED_HESSIAN:
         return False
-    step = len(sample) // 2048 + 1
-    some = sample.x.dense[::step]
-    unusual = step * np.count_nonzero(some != Centring.of(sample, True).centre, axis=0)
-    return bool((unusual >= 500)[context.problem.summary.deviations > 0].all())
+    step, summary = len(sample) // 2048 + 1, context.problem.summary
+    numbers = sample.x.take(np.arange(0, len(sample), step)).numbers()[:, : len(summary.deviations)]
+    unusual = step * np.count_nonzero(numbers != np.median(numbers[::16], axis=0), axis=0)
+    if not (unusual >= 500)[summary.deviations[: len(unusual)] > 0].all():
+        return False
+    if not sample.categories:
+        return True
+    # A rare level is well known only if most of its rows are in the sample.
+    counts, weights = sample.x.rmatmul(np.column_stack([np.ones(len(sample)), sample.weights]))[len(unusual) : -1].T
+    return bool(((counts >= 100) | ((counts > 0) & (weights < 1.5 * counts * summary.weight / summary.rows))).all())

@@ -11,7 +11,7 @@ from corefit.arrays import Array, is_device_array, namespace, to_device_of, to_h
 from corefit.design.batch import Factor, RawBatch
 from corefit.design.spec import ColumnSpec, check_features, matrix_names
 from corefit.errors import CorefitError
-from corefit.io.partitions import Reading, batch_rows, partition_spans, spans
+from corefit.io.partitions import Reading, memory_batch_rows, spans
 from corefit.io.roles import Assigned, target_kind, unmasked, with_exposure
 from corefit.io.table import Table
 
@@ -106,8 +106,16 @@ def open_matrices(
         whole = RawBatch(matrix, (), columns.get("target"), columns.get("weights"), offset, source, position)
         partitions += _partitions(whole)
         start += count
+    is_resident = not any(is_device_array(matrix) for _, matrix in named)
     is_whole = len(named) == 1 and _is_float(whole.numbers)
-    return Reading(spec, partitions, tuple(name for name, _ in named), whole if is_whole else None)
+    return Reading(
+        spec,
+        partitions,
+        tuple(name for name, _ in named),
+        whole if is_whole else None,
+        count=start,
+        is_resident=is_resident,
+    )
 
 
 def _partitions(whole: RawBatch) -> list[MatrixPartition]:
@@ -116,8 +124,8 @@ def _partitions(whole: RawBatch) -> list[MatrixPartition]:
     if is_device_array(matrix) and is_accelerated(matrix):
         rows = min(max(ACCELERATOR_CELLS // max(matrix.shape[1], 1), 1), ACCELERATOR_ROWS)
         return [MatrixPartition(whole, range(count), rows)] if count else []
-    rows = batch_rows(matrix.nnz // max(count, 1) if sparse.issparse(matrix) else matrix.shape[1])
-    return [MatrixPartition(whole, span, rows) for span in partition_spans(count, rows)]
+    rows = memory_batch_rows(matrix.nnz // max(count, 1) if sparse.issparse(matrix) else matrix.shape[1], count)
+    return [MatrixPartition(whole, span, rows) for span in spans(count, rows)]
 
 
 def is_accelerated(array: Array) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from corefit.design.batch import RawBatch
 from corefit.design.spec import ColumnSpec
 from corefit.errors import CorefitError
+from corefit.io.budget import Budget
 
 # A `map` that runs where the rows are read, such as on a cluster's workers. The results come in order.
 Spread: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -31,6 +32,9 @@ class Reading:
     sources: tuple[str, ...]  # the inputs' names, which `RawBatch.source` indexes
     whole: RawBatch | None = None  # all rows without a copy, when the input is one float matrix
     once: bool = False  # the partitions can be read only once
+    count: int | None = None  # the rows before any filter, if that is known
+    budget: Budget | None = None  # what is left for keeping batches, if they are read again in this process
+    is_resident: bool = False  # after one reading, every batch is in this process's memory
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,16 @@ class Access:
 def batch_rows(width: int) -> int:
     """The rows in a batch of about 2²⁰ cells."""
     return min(max(2**20 // max(width, 1), 1024), 65536)
+
+
+def memory_batch_rows(width: int, count: int) -> int:
+    """The rows in a batch of a table in memory, which need no decoding.
+
+    Python's share of a batch is fixed, so a large table has batches of up to 2²³ cells, while that leaves 32 of them.
+    Their number is even.
+    """
+    most = min(max(count // 32, batch_rows(width)), max(2**23 // max(width, 1), 1024), 2**18)
+    return most if count <= most else -(-count // (2 * -(-count // (2 * most))))
 
 
 def spans(count: int, step: int) -> list[range]:

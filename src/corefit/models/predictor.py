@@ -9,6 +9,7 @@ import numpy as np
 
 from corefit.arrays import Array, Floats, Integers, namespace, to_device_of, to_host
 from corefit.design.batch import RawBatch
+from corefit.design.columns import Codes
 from corefit.design.matrix import Design
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import is_reserved
@@ -38,15 +39,16 @@ class Predictor:
         """With one offset for every row."""
         return replace(self, beta=np.vstack([self.beta[:-1], self.beta[-1] + constant]))
 
-    def linear(self, x: Design, codes: tuple[Integers, ...], offset: Array | None) -> Array:
+    def linear(self, x: Design, categories: tuple[Codes, ...], offset: Array | None) -> Array:
         """z = X·beta + offset. A level without a feature has the mean effect of its column's levels."""
         z = x.widened().matmul(self.beta)
-        for own, effect in zip(codes, self._mean_effects, strict=True):
-            z[own < 0] += effect
+        for codes, effect in zip(categories, self._mean_effects, strict=True):
+            if (codes.table < 0).any():
+                z[codes.features() < 0] += effect
         return z if offset is None else z + offset[:, None]
 
-    def of_batch(self, batch: RawBatch) -> Array:
-        return self.linear(*self.problem.encoding.features(batch), batch.offset)
+    def of_batch(self, batch: RawBatch, compiled: bool = False) -> Array:
+        return self.linear(*self.problem.encoding.features(batch, compiled), batch.offset)
 
     @cached_property
     def _mean_effects(self) -> list[Floats]:

@@ -14,11 +14,11 @@ import numpy as np
 
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import RESERVED
-from corefit.engines.dataset import is_bulk
 from corefit.errors import unknown
 from corefit.losses.base import Dispersion
 from corefit.models.inference import Contrasts, objection
 from corefit.models.storage import ModelRecord
+from corefit.plan import LARGE_CELLS
 from corefit.printable import WIDTH, printable
 from corefit.solvers.gram import MAX_DENSE
 
@@ -130,7 +130,7 @@ def _notes(record: ModelRecord, terms: tuple[Term, ...]) -> Iterator[str]:
             "They are estimated from a coreset, often to within 10%, and leave out its distance from the fit on all "
             "rows. For closer figures, fit all rows."
         )
-    elif is_bulk(problem):
+    elif problem.summary.rows * problem.encoding.width >= LARGE_CELLS:
         yield "On this many rows they may rest on a sample's curvature, which is usually within 3%."
     if any(term.standard_error is None and not term.is_reference for term in terms):
         rows = "the coreset's rows" if record.gap is None else "the rows"

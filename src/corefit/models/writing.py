@@ -21,7 +21,6 @@ from corefit.design.batch import RawBatch
 from corefit.design.spec import RESERVED
 from corefit.engines.base import Engine, MapReduce, progress_bar
 from corefit.engines.registry import engine_for
-from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError
 from corefit.io import cells
 from corefit.io.output import CSV, PARQUET, Format, format_of
@@ -31,7 +30,7 @@ from corefit.io.roles import Roles
 from corefit.models.prediction import Apply, Remarks, open_new, refuse_overwriting
 from corefit.models.predictor import Predictor
 from corefit.models.storage import ModelRecord
-from corefit.parallel import ordered_map
+from corefit.parallel import ordered_map, serial_blas
 
 
 def write_predictions(

@@ -51,7 +51,7 @@ class _Products:
 
     def __call__(self, block: EncodedBatch) -> tuple[Floats, Floats]:
         # Dense columns are centred before they are multiplied, and sparse ones after.
-        x, dense = block.x.shifted(self.means), block.x.dense.shape[1]
+        x, dense = block.x.shifted(self.means), block.x.take(slice(0, 1)).numbers().shape[1]
         rest = np.where(np.arange(len(self.means)) < dense, 0, self.means)
         gram, products = (
             block.x.gram(block.weights, self.means),

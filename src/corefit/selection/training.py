@@ -14,13 +14,13 @@ import numpy as np
 
 from corefit.arrays import Floats, to_host
 from corefit.coresets.anchors import Importance, anchor, class_members, constraints, is_classified
-from corefit.coresets.method import default_size
 from corefit.coresets.raking import rake
-from corefit.coresets.reservoir import reservoir_size, sample_reservoir
+from corefit.coresets.reservoir import sample_reservoir
 from corefit.coresets.survey import FitContext
 from corefit.design.encoded import EncodedBatch
 from corefit.losses.kinked import NonSmoothLoss
 from corefit.objective import Objective
+from corefit.plan import default_size, reservoir_size
 from corefit.selection.folds import ByFold, Folds, no_training_rows, training_states, trains
 from corefit.solvers.derivatives import Derivatives
 from corefit.solvers.newton import Solution, solve
@@ -47,9 +47,8 @@ class TrainingRows:
         if context.count <= (room if size else 2 * room):
             return TrainingRows(context.gather(), ())
         rising = sorted(objectives, key=lambda objective: objective.alpha)
-        sampled = sample_reservoir(
-            context, [rising[len(rising) // 4]], room, ROUGH
-        )  # with many rows, weak penalties win
+        plan = replace(context.plan(room // 4), reservoir_size=room, reservoir_gap=ROUGH)
+        sampled = sample_reservoir(context, [rising[len(rising) // 4]], plan)  # with many rows, weak penalties win
         return TrainingRows(sampled.block, _anchors(rising, sampled.block, sampled.anchors[0]))
 
     @property

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from corefit.arrays import Floats, namespace
 from corefit.design.encoded import EncodedBatch, Pass
-from corefit.design.fused import can_sweep, sweep
+from corefit.design.matrix import FusedPass, RowInputs, RowTerms
 from corefit.losses.base import Loss
 from corefit.losses.kinked import SmoothedLoss
 from corefit.solvers.gram import Centring, Gram
@@ -32,7 +33,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """The value and gradient at `beta`, and with a `centring` the Hessian too."""
+    """The value and gradient at `beta`, and with a `centring` the Hessian too, from one read of the rows."""
 
     loss: Loss
     beta: Floats
@@ -40,30 +41,41 @@ class Derivatives:
     precise: bool = False  # float32 rows are multiplied in float64
     for_preconditioner: bool = False  # the Hessian has |h| for h, and nothing between outputs
 
-    def sweeps(self, block: EncodedBatch) -> bool:
-        return self.centring is None and can_sweep(block, self.loss)
+    @cached_property
+    def _work(self) -> FusedPass:
+        if self.centring is None:
+            return FusedPass(partial(_row_terms, self.loss, None, False), self.beta)
+        detail = "hess" if Gram.has_blocks(*self.beta.shape) else "masses"
+        formula = partial(_row_terms, self.loss, detail, self.for_preconditioner)
+        centred = Centring(-self.centring.centre).raw_step(self.beta)
+        return FusedPass(formula, centred, convex=self.loss.convex or self.for_preconditioner)
 
     def __call__(self, block: EncodedBatch) -> Sums:
-        if self.precise or self.centring is not None:
-            block = block.widened()
-        if self.sweeps(block):
-            swept = sweep(block, self.loss, self.beta)
-            return Sums(swept.value, swept.gradient, None, swept.value, 0.0)
-        y, z = block.y, block.linear(self.beta)
-        grad, curvature = self.loss.derivatives(y, z)
-        value = exact = block.sum(self.loss.value(y, z))
-        slack = 0.0
-        if isinstance(self.loss, SmoothedLoss):
-            terms = self.loss.exact.value(y, z)
-            exact, slack = block.sum(terms), block.sum(terms + self.loss.exact.conjugate(y, grad) - grad * z)
-        gram = None
-        if self.centring is not None:
-            hess_terms = (abs(curvature), None) if self.for_preconditioner else (curvature, self.loss.coupling(z))
-            gram = Gram.of(block.x, self.centring.centre, block.weights, *hess_terms)
-        return Sums(value, block.x.rmatmul(block.weigh(grad)), gram, exact, slack)
+        centring = self.centring
+        x = block.x.shifted(centring.centre) if centring else block.x.widened() if self.precise else block.x
+        sums = x.fused(self._work, block.response, block.batch.weights, block.batch.offset)
+        value, exact, slack = sums.values if len(sums.values) > 1 else (sums.values[0], sums.values[0], 0.0)
+        if centring is None:
+            return Sums(value, sums.gradients[0], None, exact, slack)
+        gram = Gram.of_sums(sums.grams, sums.power_sums)
+        if gram.is_whole and self.beta.shape[1] > 1 and not self.for_preconditioner:
+            gram = gram.with_coupling(x, block.weights, self.loss.coupling(block.widened().linear(self.beta)))
+        return Sums(value, centring.raw_gradient(sums.gradients[0]), gram, exact, slack)
 
     def merge(self, first: Sums, second: Sums) -> Sums:
         return first + second
+
+
+def _row_terms(loss: Loss, detail: str | None, unsigned: bool, rows: RowInputs) -> RowTerms:
+    """`detail` names the field that takes the second derivatives, if they are wanted."""
+    y, z = rows.y, rows.linear()
+    grad, hess = loss.derivatives(y, z)
+    values = [loss.value(y, z)]
+    if isinstance(loss, SmoothedLoss):
+        exact = loss.exact.value(y, z)
+        values += [exact, exact + loss.exact.conjugate(y, grad) - grad * z]
+    second = {} if detail is None else {detail: rows.weigh(abs(hess) if unsigned else hess)}
+    return RowTerms([rows.weigh(value) for value in values], [rows.weigh(grad)], **second)
 
 
 @dataclass(frozen=True)
@@ -73,12 +85,19 @@ class Values:
     loss: Loss
     betas: Sequence[Floats]
 
+    @cached_property
+    def _work(self) -> FusedPass:
+        return FusedPass(partial(_row_values, self.loss, len(self.betas)), np.hstack(self.betas))
+
     def __call__(self, block: EncodedBatch) -> Floats:
-        block = block.widened()
-        return np.array([block.sum(self.loss.value(block.y, block.linear(beta))) for beta in self.betas])
+        return np.array(block.widened().fused(self._work).values)
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         return first + second
+
+
+def _row_values(loss: Loss, fits: int, rows: RowInputs) -> RowTerms:
+    return RowTerms([rows.weigh(loss.value(rows.y, rows.linear(fit))) for fit in range(fits)])
 
 
 @dataclass(frozen=True)
@@ -89,13 +108,20 @@ class HessianProduct:
     beta: Floats
     vector: Floats
 
+    @cached_property
+    def _work(self) -> FusedPass:
+        return FusedPass(partial(_row_changes, self.loss), np.hstack([self.beta, self.vector]))
+
     def __call__(self, block: EncodedBatch) -> Floats:
-        block = block.widened()
-        change = slope_change(self.loss, block.y, block.linear(self.beta), block.x.matmul(self.vector))
-        return block.x.rmatmul(block.weigh(change))
+        return block.widened().fused(self._work).gradients[0]
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         return first + second
+
+
+def _row_changes(loss: Loss, rows: RowInputs) -> RowTerms:
+    shift = rows.products[:, rows.y.shape[1] :]
+    return RowTerms(grads=[rows.weigh(slope_change(loss, rows.y, rows.linear(), shift))])
 
 
 def slope_change(loss: Loss, y: Floats, z: Floats, shift: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -10,8 +10,8 @@ from scipy import sparse
 from corefit.arrays import Array, Floats, namespace, to_host
 from corefit.design.encoded import EncodedBatch
 from corefit.design.matrix import Design
+from corefit.plan import MAX_DENSE
 
-MAX_DENSE = 1100  # parameters; beyond this a Hessian is applied, never stored
 MAX_BLOCK_CELLS = 2**22
 FLOOR = 1e-18
 
@@ -28,7 +28,10 @@ class Centring:
         centre = np.zeros(sample.x.width)
         numbers = sample.batch.numbers
         if fit_intercept and not sparse.issparse(numbers):
-            some = np.sort(sample.x.dense[:: len(sample) // 128 + 1, : numbers.shape[1]], axis=0)
+            some = np.sort(
+                sample.x.take(np.arange(0, len(sample), len(sample) // 128 + 1)).numbers()[:, : numbers.shape[1]],
+                axis=0,
+            )
             low, median, high = (some[len(some) * quarter // 4] for quarter in (1, 2, 3))
             centre[: some.shape[1]] = np.where(np.abs(median) < high - low, 0, median)
         return Centring(centre)
@@ -53,18 +56,38 @@ class Gram:
     coupled: Floats | None  # DK × DK: Σ w·(x⊗c)(x⊗c)ᵀ, whose parts between outputs are minus the Hessian's
 
     @staticmethod
+    def has_blocks(columns: int, outputs: int) -> bool:
+        """Whether each output's own Hessian is small enough to sum."""
+        return columns <= MAX_DENSE and outputs * columns**2 <= MAX_BLOCK_CELLS
+
+    @staticmethod
     def of(x: Design, centre: Floats, weights: Array, curvature: Array, coupling: Array | None) -> Gram:
         """`weights` has an entry for each row, and `curvature` and `coupling` are n × K."""
-        columns, outputs = x.width + 1, curvature.shape[1]
-        weighted = curvature * weights[:, None]
-        if columns > MAX_DENSE or outputs * columns**2 > MAX_BLOCK_CELLS:
-            x = x.shifted(centre)
-            return Gram(x.squared().rmatmul(weighted), x.rmatmul(weighted), None, None)
-        blocks = np.stack([x.gram(weighted[:, k], centre) for k in range(outputs)])
-        coupled = None
-        if coupling is not None and columns * outputs <= MAX_DENSE:
-            coupled = _outer_gram(x.shifted(centre).with_ones(), coupling * namespace(weights).sqrt(weights)[:, None])
-        return Gram(np.einsum("kjj->jk", blocks), blocks[:, -1].T, blocks, coupled)
+        weighted, outputs = curvature * weights[:, None], curvature.shape[1]
+        if not Gram.has_blocks(x.width + 1, outputs):
+            return Gram.of_sums(None, x.shifted(centre).power_sums(weighted))
+        gram = Gram.of_sums(np.stack([x.gram(weighted[:, k], centre) for k in range(outputs)]), None)
+        return (
+            gram.with_coupling(x.shifted(centre), weights, coupling) if coupling is not None and gram.is_whole else gram
+        )
+
+    @staticmethod
+    def of_sums(blocks: Floats | None, power_sums: tuple[Floats, Floats] | None) -> Gram:
+        """From each output's Hessian, or else from its last row and its diagonal."""
+        if blocks is not None:
+            return Gram(np.einsum("kjj->jk", blocks), blocks[:, -1].T, blocks, None)
+        assert power_sums is not None
+        return Gram(power_sums[1], power_sums[0], None, None)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the Hessian of all outputs together is small enough to hold."""
+        return self.blocks is not None and self.diagonal.size <= MAX_DENSE
+
+    def with_coupling(self, centred: Design, weights: Array, coupling: Array | None) -> Gram:
+        if coupling is None:
+            return self
+        return replace(self, coupled=_outer_gram(centred, coupling * namespace(weights).sqrt(weights)[:, None]))
 
     def __add__(self, other: Gram) -> Gram:
         blocks = None if self.blocks is None else self.blocks + other.blocks  # type: ignore[operator]
@@ -86,11 +109,11 @@ class Gram:
         return FLOOR * np.outer(np.append(centring.centre, 0) ** 2, np.abs(self.diagonal[-1])) + 1e-100
 
 
-def _outer_gram(x: Array, factors: Array) -> Floats:
-    xp, size = namespace(x), x.shape[1] * factors.shape[1]
+def _outer_gram(x: Design, factors: Array) -> Floats:
+    xp, count, size = namespace(factors), factors.shape[0], (x.width + 1) * factors.shape[1]
     gram = np.zeros((size, size))
-    for start in range(0, x.shape[0], 2048):
-        span = slice(start, min(start + 2048, x.shape[0]))
-        products = xp.reshape(x[span, :, None] * factors[span, None, :], (-1, size))
+    for start in range(0, count, 2048):
+        span = slice(start, min(start + 2048, count))
+        products = xp.reshape(x.take(span).with_ones()[:, :, None] * factors[span, None, :], (-1, size))
         gram += to_host(products.T @ products)
     return gram

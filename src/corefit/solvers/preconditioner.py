@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 from scipy import linalg
 
-from corefit.arrays import Array, Floats, namespace
-from corefit.design.matrix import Design
+from corefit.arrays import Array, Floats
+from corefit.design.matrix import Design, DiagonalNorm, RowNorm, WhitenedNorm
 from corefit.solvers.gram import Centring, Gram
 from corefit.solvers.linalg import unit_cholesky
 
@@ -23,6 +23,10 @@ class Preconditioner(Protocol):
     def apply(self, vector: Floats) -> Floats: ...
 
     def solve(self, vector: Floats) -> Floats: ...
+
+    @property
+    def norms(self) -> list[RowNorm]:
+        """xᵀM⁻¹x for each output, as a function of centred rows."""
 
     def leverages(self, x: Design) -> Array:
         """xᵀM⁻¹x for each row, as read, and each output."""
@@ -74,10 +78,12 @@ class BlockPreconditioner:
     def solve(self, vector: Floats) -> Floats:
         return (self.roots @ (vector.T[:, None, :] @ self.roots).transpose(0, 2, 1))[:, :, 0].T
 
+    @property
+    def norms(self) -> list[RowNorm]:
+        return [WhitenedNorm(root) for root in self.roots]
+
     def leverages(self, x: Design) -> Array:
-        xp, wide = namespace(x.dense), x.widened()
-        whitened = (wide.matmul(self.centring.raw_step(root)) for root in self.roots)
-        return xp.stack([xp.vecdot(rows, rows) for rows in whitened], axis=1)
+        return x.shifted(self.centring.centre).row_norms(self.norms)
 
 
 @dataclass(frozen=True)
@@ -112,9 +118,10 @@ class DiagonalPreconditioner:
         slopes = (vector[:-1] - self.means * vector[-1]) / self.spreads
         return np.vstack([slopes, self.fit_intercept * vector[-1] / self.mass - (self.means * slopes).sum(axis=0)])
 
+    @property
+    def norms(self) -> list[RowNorm]:
+        outputs = zip(self.means.T, self.spreads.T, self.mass, strict=True)
+        return [DiagonalNorm(means, 1 / spreads, self.fit_intercept / float(mass)) for means, spreads, mass in outputs]
+
     def leverages(self, x: Design) -> Array:
-        norms = [
-            x.row_norms(self.centring.centre + means, 1 / spreads) + self.fit_intercept / float(mass)
-            for means, spreads, mass in zip(self.means.T, self.spreads.T, self.mass, strict=True)
-        ]
-        return namespace(x.dense).stack(norms, axis=1)
+        return x.shifted(self.centring.centre).row_norms(self.norms)

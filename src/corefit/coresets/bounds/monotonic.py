@@ -12,6 +12,7 @@ from corefit.arrays import Floats, Integers, namespace, to_host
 from corefit.coresets.bounds.floors import Curve, Grid, norm_floor, outgrows
 from corefit.coresets.sampling import Score
 from corefit.design.encoded import EncodedBatch, Rows
+from corefit.design.matrix import DiagonalNorm
 from corefit.errors import CorefitError
 from corefit.losses.margin import Hinge, Logistic, Margin, Sigmoid, SquaredHinge
 from corefit.objective import Objective
@@ -55,8 +56,8 @@ class Radii:
         x = block.x.widened()
         factors = np.ones(x.width) if self.scales is None else self.scales**-2.0
         if self.centres is None:
-            return np.sqrt(to_host(x.row_norms(np.zeros(x.width), factors)))
-        negative, positive = (to_host(x.row_norms(centre, factors)) for centre in self.centres)
+            return np.sqrt(to_host(x.row_norms([DiagonalNorm(np.zeros(x.width), factors)]))[:, 0])
+        negative, positive = (to_host(x.row_norms([DiagonalNorm(centre, factors)]))[:, 0] for centre in self.centres)
         return np.sqrt(np.where(classes_of(block), positive, negative))
 
     def length(self, vector: Floats) -> float:

@@ -13,11 +13,11 @@ import numpy as np
 
 from corefit.arrays import Floats, to_host
 from corefit.coresets.bounds.floors import power_floor
-from corefit.design.encoded import BLOCK_CELLS, EncodedBatch, Rows
-from corefit.design.matrix import Design
+from corefit.design.encoded import EncodedBatch, Rows
 from corefit.errors import CorefitError
 from corefit.objective import Objective
 
+PIECE_CELLS = 2**20
 MOST_COLUMNS = 2000
 RANK_TOLERANCE = 1e-12  # columns that are dependent to this precision count as dependent
 
@@ -31,7 +31,7 @@ class Stacked:
 
     def pieces(self, block: EncodedBatch) -> Iterator[Floats]:
         """Dense and on the host, a few at a time, so that sparse rows never fill memory."""
-        x, targets = Design(to_host(block.x.dense), block.x.coded), to_host(block.y)
+        x, targets = block.x.on_host(), to_host(block.y)
         columns = x.width + self.intercept + targets.shape[1]
         if columns > MOST_COLUMNS:
             raise CorefitError(
@@ -40,7 +40,7 @@ class Stacked:
             )
         if block.batch.offset is not None:
             targets = targets - to_host(block.batch.offset)[:, None]
-        roots, step = to_host(block.weights) ** (1 / self.p), max(BLOCK_CELLS // (4 * columns), 2 * columns)
+        roots, step = to_host(block.weights) ** (1 / self.p), max(PIECE_CELLS // (4 * columns), 2 * columns)
         for start in range(0, len(block), step):
             span = slice(start, start + step)
             features = x.take(span).with_ones() if self.intercept else x.take(span).toarray()

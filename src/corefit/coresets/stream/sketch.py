@@ -16,7 +16,6 @@ from corefit.coresets.agreement import in_form
 from corefit.coresets.method import EXACT, Request, Selection
 from corefit.coresets.published import DELTA, assumption, chance
 from corefit.coresets.registry import method_for
-from corefit.coresets.reservoir import reservoir_size
 from corefit.coresets.shrinking import class_weighted, drift, settled_so_far, shrink, with_any_weight
 from corefit.coresets.stream.record import Plan, Sketch
 from corefit.design.batch import RawBatch
@@ -24,6 +23,7 @@ from corefit.design.draws import Draws
 from corefit.design.problem import Problem
 from corefit.design.summary import DataSummary
 from corefit.errors import CorefitError
+from corefit.plan import reservoir_size
 
 LOOSE_PIECES = 64  # more pending batches than this are joined
 

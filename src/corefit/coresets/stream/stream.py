@@ -17,11 +17,11 @@ from corefit.coresets.stream.sketch import no_rows, selection
 from corefit.coresets.survey import warn_of_small_size, warn_of_survey
 from corefit.design.problem import ClassWeight, Problem, Settings, as_label
 from corefit.engines.base import progress_bar
-from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError, warn
 from corefit.io.roles import Roles
 from corefit.losses.base import Loss
 from corefit.models.envelope import FilePath
+from corefit.parallel import serial_blas
 from corefit.penalties import Penalty
 
 

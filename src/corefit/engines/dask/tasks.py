@@ -22,9 +22,9 @@ import cloudpickle
 import numpy as np
 
 from corefit.design.batch import RawBatch
-from corefit.engines.threads import serial_blas
 from corefit.errors import CorefitError, CorefitWarning, warn
 from corefit.io.paths import unreadable
+from corefit.parallel import serial_blas
 
 
 @dataclass(frozen=True, eq=False)

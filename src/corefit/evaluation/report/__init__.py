@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from corefit.engines.threads import serial_blas
 from corefit.errors import missing_extra
 from corefit.evaluation.evaluate import examine
 from corefit.evaluation.result import Evaluation
@@ -14,6 +13,7 @@ from corefit.io.paths import written_whole
 from corefit.io.roles import Roles
 from corefit.models.model import Model
 from corefit.models.prediction import refuse_overwriting
+from corefit.parallel import serial_blas
 
 
 def write_report(

@@ -9,7 +9,7 @@ import numpy as np
 
 from corefit.arrays import Floats, namespace, to_host
 from corefit.coresets.anchors import preconditioner_at
-from corefit.coresets.method import Request, default_size
+from corefit.coresets.method import Request
 from corefit.coresets.registry import METHODS, select
 from corefit.coresets.sampling import PrioritySample
 from corefit.coresets.survey import FitContext
@@ -23,6 +23,7 @@ from corefit.evaluation.result import figure
 from corefit.losses.base import Domain, Loss
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.models.predictor import Predictor, feature_weights, percent
+from corefit.plan import default_size
 from corefit.solvers.derivatives import Values
 from corefit.solvers.newton import broad_width, solve
 from corefit.solvers.preconditioner import Preconditioner

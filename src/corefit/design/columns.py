@@ -1,0 +1,65 @@
+"""A table's columns as a matrix reads them: numbers where they lie, and categories as codes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corefit.arrays import Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Numeric columns side by side, each in its own type and its own memory.
+
+    It stands in for an n × d matrix. A slice of rows is a view, and any other choice of rows is a real matrix.
+    """
+
+    columns: tuple[np.ndarray, ...]
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.count, len(self.columns)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the matrix: float32 if every column is, and else float64."""
+        is_single = bool(self.columns) and all(column.dtype == np.float32 for column in self.columns)
+        return np.dtype(np.float32 if is_single else np.float64)
+
+    def __getitem__(self, rows: slice | Integers) -> Any:
+        if isinstance(rows, slice):
+            return Columns(tuple(column[rows] for column in self.columns), len(range(self.count)[rows]))
+        matrix = np.empty((len(rows), len(self.columns)), self.dtype, order="F")
+        for at, column in enumerate(self.columns):
+            matrix[:, at] = column.take(rows)
+        return matrix
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        matrix = np.empty(self.shape, dtype or self.dtype, order="F")
+        for at, column in enumerate(self.columns):
+            matrix[:, at] = column
+        return matrix
+
+
+def as_array(numbers: Any) -> Any:
+    """Return `Columns` as a matrix, and any other numbers as they are."""
+    return np.asarray(numbers) if isinstance(numbers, Columns) else numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """A category as the input holds it, and the small table that says which feature each of its codes stands for."""
+
+    raw: Integers
+    table: Integers  # −1 for a code that has no feature
+
+    def features(self) -> Integers:
+        """Return the feature that is 1 in each row, or −1."""
+        return self.table.take(self.raw)
+
+    def take(self, rows: slice | Integers) -> Codes:
+        return Codes(self.raw[rows], self.table)

@@ -1,0 +1,224 @@
+"""`Design` in array operations: the reference for the compiled forms, and the form of small inputs and of devices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from corefit.arrays import Array, Floats, Integers, is_device_array, namespace, to_device_of, to_host, total
+from corefit.design.batch import sparse_rows
+from corefit.design.columns import Codes, as_array
+from corefit.design.matrix import Design, DiagonalNorm, FusedPass, FusedSums, RowInputs, RowNorm
+
+DENSE_CELLS = 2**23
+TILE_CELLS = 2**15
+TASK_CELLS = 2**20  # a task's temporaries stay small
+
+
+def design_of(
+    numbers: Any,
+    categories: tuple[Codes, ...] = (),
+    width: int | None = None,
+    fill: Floats | None = None,
+    compiled: bool = False,
+) -> Design:
+    """Return the design of numbers whose NaNs stand for `fill`, and of categories, as `width` features in all."""
+    width = numbers.shape[1] if width is None else width
+    if compiled and not is_device_array(numbers):
+        from corefit.design.compiled import CompiledDesign  # a small table never loads LLVM
+
+        return CompiledDesign(numbers, categories, width, fill)
+    return ArrayDesign.of(numbers, categories, width, fill)
+
+
+def fused_by_products(x: Design, work: FusedPass, y: Array, weights: Array | None, offset: Array | None) -> FusedSums:
+    """Do the work of `Design.fused` with one product after another."""
+    xp = namespace(y)
+    columns = (None if vector is None else vector[:, None] for vector in (weights, offset))
+    norms = x.row_norms(work.norms) if work.norms else None
+    terms = work.formula(RowInputs(x.matmul(work.beta), norms, xp.astype(y, xp.float64, copy=False), *columns))
+    hess, origin = terms.hess, np.zeros(x.width)
+    return FusedSums(
+        [total(value) for value in terms.values],
+        [x.rmatmul(grad) for grad in terms.grads],
+        None if hess is None else np.stack([x.gram(hess[:, k], origin) for k in range(hess.shape[1])]),
+        None if terms.masses is None else x.power_sums(terms.masses),
+        None if terms.scores is None else terms.scores[:, 0],
+    )
+
+
+@dataclass(frozen=True)
+class ArrayDesign:
+    """X = [dense, coded, 1]: numbers on any device, then sparse or one-hot columns on the host."""
+
+    dense: Array  # n × a, where a may be 0
+    coded: sparse.csr_array | None = None
+
+    is_sparse: bool = False  # `coded` is the input's own matrix
+
+    @staticmethod
+    def of(numbers: Any, categories: Sequence[Codes], width: int, fill: Floats | None = None) -> ArrayDesign:
+        if sparse.issparse(numbers):
+            return ArrayDesign(np.empty((numbers.shape[0], 0)), numbers, is_sparse=True)
+        numbers = as_array(numbers)
+        if fill is not None:
+            xp = namespace(numbers)
+            numbers = xp.where(xp.isnan(numbers), xp.astype(to_device_of(fill, numbers), numbers.dtype), numbers)
+        return ArrayDesign(numbers, _one_hot(categories, numbers.shape[1], width) if categories else None)
+
+    @property
+    def width(self) -> int:
+        return int(self.dense.shape[1] + (0 if self.coded is None else self.coded.shape[1]))
+
+    @property
+    def row_cells(self) -> float:
+        stored = 0 if self.coded is None else self.coded.nnz / max(self.dense.shape[0], 1)
+        return float(self.dense.shape[1] + stored + 1)
+
+    @property
+    def task_rows(self) -> int:
+        return max(int(TASK_CELLS / self.row_cells), 4096)
+
+    def fused(self, work: FusedPass, y: Array, weights: Array | None, offset: Array | None) -> FusedSums:
+        return fused_by_products(self, work, y, weights, offset)
+
+    def matmul(self, beta: Floats) -> Array:
+        xp, a = namespace(self.dense), self.dense.shape[1]
+        product = xp.astype(self.dense @ self._like_dense(beta[:a]), xp.float64, copy=False)
+        if self.coded is not None:
+            product += self.coded @ beta[a:-1]
+        product += to_device_of(beta[-1, :], product)
+        return product
+
+    def rmatmul(self, values: Array) -> Floats:
+        xp = namespace(values)
+        pieces = [to_host(xp.astype(values, self.dense.dtype, copy=False).T @ self.dense).T]
+        if self.coded is not None:
+            pieces.append(self.coded.T @ values)
+        return np.vstack([*pieces, to_host(xp.sum(values, axis=0))], dtype=np.float64)
+
+    def power_sums(self, values: Array) -> tuple[Floats, Floats]:
+        wide = self.widened()
+        return wide.rmatmul(values), wide.squared().rmatmul(values)
+
+    def gram(self, weights: Array, centre: Floats) -> Floats:
+        xp, (count, a) = namespace(weights), self.dense.shape
+        # On the host, a tile's temporaries stay in the processor's cache and ask the system for no memory.
+        step = max(TILE_CELLS // (a + 1), 512) if xp is np and self.coded is None else max(count, 1)
+        gram, origin = np.zeros((self.width + 1,) * 2), to_device_of(centre[:a], self.dense)
+        least, most = (float(xp.min(weights)), float(xp.max(weights))) if count else (0.0, 0.0)
+        shifts = centre[:a].any() or self.dense.dtype != xp.float64
+        for start in range(0, count, step):
+            span = slice(start, min(start + step, count))
+            rows, own = self.dense[span, :] - origin if shifts else self.dense[span, :], weights[span]
+            gram[-1, :a] += to_host(own @ rows)
+            if self.coded is not None:
+                self._add_coded(gram, rows, own)
+            if least == most:
+                gram[:a, :a] += most * to_host(rows.T @ rows)
+            elif least >= 0:  # one symmetric product costs half of a general one
+                rows = rows * xp.sqrt(own)[:, None]
+                gram[:a, :a] += to_host(rows.T @ rows)
+            else:
+                gram[:a, :a] += to_host((rows * own[:, None]).T @ rows)
+        gram[-1, -1], gram[:-1, -1] = total(weights), gram[-1, :-1]
+        return gram
+
+    def _add_coded(self, gram: Floats, dense: Floats, weights: Floats) -> None:
+        assert self.coded is not None
+        a = dense.shape[1]
+        weighted = self._coded_with(self.coded.data * np.repeat(weights, np.diff(self.coded.indptr))).T
+        gram[a:-1, :a] = weighted @ dense
+        gram[:a, a:-1] = gram[a:-1, :a].T
+        gram[a:-1, a:-1] = (weighted @ self.coded).toarray()
+        gram[-1, a:-1] = self.coded.T @ weights
+
+    def row_norms(self, norms: Sequence[RowNorm]) -> Array:
+        xp, wide = namespace(self.dense), self.widened()
+        columns = []
+        for norm in norms:
+            if isinstance(norm, DiagonalNorm):
+                columns.append(wide._diagonal_norms(norm.means, norm.factors) + norm.base)
+            else:
+                whitened = wide.matmul(norm.root)
+                columns.append(xp.vecdot(whitened, whitened))
+        return xp.stack(columns, axis=1)
+
+    def _diagonal_norms(self, centre: Floats, factors: Floats) -> Array:
+        a = self.dense.shape[1]
+        deviations = self.dense - self._like_dense(centre[:a])
+        xp = namespace(deviations)
+        norms = xp.astype(deviations, xp.float64, copy=False) ** 2 @ to_device_of(factors[:a], deviations)
+        if self.coded is not None:
+            pulled = factors[a:] * centre[a:]
+            norms += (
+                self._coded_with(np.square(self.coded.data, dtype=float)) @ factors[a:]
+                - 2 * (self.coded @ pulled)
+                + pulled @ centre[a:]
+            )
+        return xp.abs(norms)
+
+    def squared(self) -> ArrayDesign:
+        coded = None if self.coded is None else self._coded_with(np.square(self.coded.data, dtype=float))
+        return ArrayDesign(self.dense * self.dense, coded, self.is_sparse)
+
+    def shifted(self, centre: Floats) -> ArrayDesign:
+        own = centre[: self.dense.shape[1]]
+        if not own.any():
+            return self.widened()
+        return ArrayDesign(self.dense - to_device_of(own, self.dense), self.coded, self.is_sparse)
+
+    def widened(self) -> ArrayDesign:
+        xp = namespace(self.dense)
+        if self.dense.dtype == xp.float64:
+            return self
+        return ArrayDesign(xp.astype(self.dense, xp.float64), self.coded, self.is_sparse)
+
+    def compact(self) -> ArrayDesign:
+        """The fastest form is float64, and dense unless that is wasteful."""
+        if self.coded is None or self.width > 8 * self.row_cells or self.width * self.dense.shape[0] > DENSE_CELLS:
+            return self.widened()
+        return ArrayDesign(self.toarray(), None, self.is_sparse)
+
+    def take(self, index: Integers | slice) -> ArrayDesign:
+        coded = None if self.coded is None else sparse_rows(self.coded, index)
+        return ArrayDesign(self.dense[index, ...], coded, self.is_sparse)
+
+    def on_host(self) -> ArrayDesign:
+        return ArrayDesign(to_host(self.dense), self.coded, self.is_sparse)
+
+    def numbers(self) -> Array:
+        return self.dense[:, :0] if self.is_sparse else self.dense
+
+    def features(self) -> Any:
+        if self.is_sparse:
+            return sparse.csr_array(self.dense) if self.coded is None else self.coded
+        return self.dense if self.coded is None else self.toarray()
+
+    def toarray(self) -> Array:
+        return (
+            self.widened().dense if self.coded is None else np.hstack([self.dense, self.coded.toarray()], dtype=float)
+        )
+
+    def with_ones(self) -> Array:
+        features = self.toarray()
+        xp = namespace(features)
+        return xp.concat([features, xp.ones((features.shape[0], 1), dtype=xp.float64, device=features.device)], axis=1)
+
+    def _like_dense(self, values: Floats) -> Array:
+        return namespace(self.dense).astype(to_device_of(values, self.dense), self.dense.dtype, copy=False)
+
+    def _coded_with(self, data: Any) -> sparse.csr_array:
+        assert self.coded is not None
+        return sparse.csr_array((data, self.coded.indices, self.coded.indptr), shape=self.coded.shape)
+
+
+def _one_hot(categories: Sequence[Codes], first: int, stop: int) -> sparse.csr_array:
+    columns = np.stack([codes.features() for codes in categories], axis=1).ravel() - first
+    starts = np.arange(0, len(columns) + 1, len(categories), dtype=np.int32)
+    ones = (columns >= 0).astype(float)
+    return sparse.csr_array((ones, np.maximum(columns, 0), starts), shape=(len(starts) - 1, stop - first))

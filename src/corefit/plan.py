@@ -1,0 +1,151 @@
+"""The plan of a fit: one pure function from the shape of the rows to a route, with every threshold that decides it.
+
+The thresholds were measured on two cores with `benchmarks.speed` and `benchmarks.accuracy`. They change how long a fit
+takes, and never what it is checked against.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from corefit.losses.base import Loss
+
+# Below this many stored values NumPy takes under a tenth of a second, which would not repay a first compilation.
+COMPILED_CELLS = 2**20
+# From this many on, a read of the rows costs more than the small fits between two reads, so it pays to save one.
+LARGE_CELLS = 2**25
+# A matrix this small is solved as it is, since sampling it would take as long.
+SMALL_ROWS, SMALL_CELLS = 20_000, 2**21
+# Beyond this many parameters, factoring the Hessian costs more than conjugate gradients, and it is never stored.
+MAX_DENSE = 1100
+# The multiplications of exact leverages on all rows, beyond which those of the Hessian's diagonal are tried.
+CHEAP_LEVERAGES = 2e9
+# The gap that a reservoir should have before it is calibrated, and the factor by which it may grow to reach it.
+RESERVOIR_GAP, RESERVOIR_GROWTH = 5e-5, 4
+# The most values in a pilot or in a grown reservoir: 64 MB.
+SAMPLE_CELLS = 2**23
+# A category's levels are not known before the survey. Most have about this many.
+GUESSED_LEVELS = 12
+# Nor are the stored values in a row of a sparse file.
+GUESSED_STORED = 32
+
+
+class Route(StrEnum):
+    """How `fit` gets from the survey to the optimum. Every route ends with the gradient of all rows."""
+
+    IN_MEMORY = "in memory"  # all rows are gathered, and solved as one batch
+    NEWTON = "newton"  # Newton's method by passes, from the pilot's fit
+    RESERVOIR = "reservoir"  # a scoring pass, the fit of its reservoir, then Newton's method by passes
+    SUBSAMPLED_HESSIAN = "subsampled hessian"  # the same with the reservoir's Hessian, for as long as that works
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a plan knows of the rows. Before the survey, `rows` is an upper bound and `parameters` a guess."""
+
+    rows: int
+    row_cells: float  # the stored values in a row: numbers, codes and the intercept's 1
+    parameters: int
+    is_sparse: bool = False
+    is_matrix: bool = False  # the input is one matrix
+    is_in_pilot: bool = False  # the survey kept every row
+    is_scored: bool = False  # the survey made the scoring pass too
+
+    @property
+    def cells(self) -> float:
+        return self.rows * self.row_cells
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    route: Route
+    compiled: bool
+    pilot_size: int  # 0: every row is in the pilot
+    reservoir_size: int
+    largest_reservoir: int
+    reservoir_gap: float
+    diagonal_leverages: bool  # allowed, if the pilot proves good enough
+    defers_moments: bool  # the survey leaves the columns' moments to the scoring pass, and so reads only the target
+
+    def __str__(self) -> str:
+        reservoir = f", a reservoir of {self.reservoir_size:,} rows or more" * self.has_reservoir
+        return f"route {self.route}, {'compiled' if self.compiled else 'in NumPy'}{reservoir}"
+
+    @property
+    def has_reservoir(self) -> bool:
+        return self.route in (Route.RESERVOIR, Route.SUBSAMPLED_HESSIAN)
+
+
+_FORCED: dict[str, Any] = {}
+
+
+def plan_fit(
+    shape: Shape, loss: Loss | None = None, size: int | None = None, tol: float = math.inf, max_passes: float = math.inf
+) -> FitPlan:
+    """Plan a fit within `tol`, or with no `tol` a coreset of `size` rows.
+
+    `loss` is None until the survey settles it, and `max_passes` are those that are left.
+    """
+    rows = reservoir_size(size or default_size(shape.parameters), shape.parameters)
+    is_large = shape.cells >= LARGE_CELLS
+    defers = is_large and shape.is_matrix and not shape.is_sparse and shape.rows >= 4 * rows
+    plan = FitPlan(
+        route=_route(shape, loss, rows, max_passes),
+        compiled=shape.cells >= COMPILED_CELLS,
+        pilot_size=_pilot_size(shape),
+        reservoir_size=rows,
+        largest_reservoir=max(rows, int(min(RESERVOIR_GROWTH * rows, SAMPLE_CELLS / shape.row_cells))),
+        reservoir_gap=min(RESERVOIR_GAP, tol / 10) if is_large else RESERVOIR_GAP,  # a larger one may save a read
+        diagonal_leverages=is_large or shape.cells * shape.row_cells > CHEAP_LEVERAGES,
+        defers_moments=defers,
+    )
+    return replace(plan, **_FORCED) if _FORCED else plan
+
+
+def _route(shape: Shape, loss: Loss | None, reservoir: int, max_passes: float) -> Route:
+    if shape.is_in_pilot:
+        return Route.IN_MEMORY
+    is_dense = shape.parameters <= MAX_DENSE
+    if not shape.is_scored:
+        # A scoring pass and its sample repay themselves once the sample is a quarter of the rows, or an eighth where
+        # each step takes many products. Squared loss needs only one pass for its Hessian.
+        is_few = shape.rows < (4 if is_dense or not (loss and loss.convex) else 8) * reservoir
+        if is_few or max_passes < 2 or (loss is not None and loss.quadratic and is_dense):
+            return Route.NEWTON
+    return Route.SUBSAMPLED_HESSIAN if shape.cells >= LARGE_CELLS and not shape.is_sparse else Route.RESERVOIR
+
+
+def _pilot_size(shape: Shape) -> int:
+    """Give about 200 rows to each parameter, and one in 256 of a large input, whose anchor should be closer."""
+    if shape.is_matrix and shape.rows <= SMALL_ROWS and shape.cells <= SMALL_CELLS + shape.rows:
+        return 0
+    most = 60_000 if shape.is_sparse else max(SAMPLE_CELLS // shape.parameters, 1000)
+    of_large = min(shape.rows // 256, int(SAMPLE_CELLS / 8 / shape.row_cells))
+    return min(max(200 * shape.parameters, 8000, of_large), most)
+
+
+def default_size(parameters: int) -> int:
+    """Return the rows of a coreset whose size is not given."""
+    return max(1000, 50 * parameters)
+
+
+def reservoir_size(size: int, parameters: int) -> int:
+    """Return the least rows of the reservoir from which a coreset of `size` rows is drawn."""
+    return max(4 * size, 40 * parameters)
+
+
+@contextmanager
+def forced(**fields: Any) -> Iterator[None]:
+    """Give every plan in this process these fields, so that a test can take any route with a small input."""
+    before = dict(_FORCED)
+    _FORCED.update(fields)
+    try:
+        yield
+    finally:
+        _FORCED.clear()
+        _FORCED.update(before)
