@@ -40,4 +40,4 @@ def made():
 @pytest.fixture(autouse=True)
 def nothing_is_small(monkeypatch):
     """A small matrix would be brought to the host whole, and no pass would run on the device."""
-    monkeypatch.setattr("corefit.coresets.survey.SMALL_ROWS", 0)
+    monkeypatch.setattr("corefit.plan.SMALL_ROWS", 0)
