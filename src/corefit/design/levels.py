@@ -3,27 +3,37 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 
 from corefit.arrays import Integers
 from corefit.design.batch import MISSING, Factor
+from corefit.design.spec import VERSION
 
 USUAL_NA = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "Null", "\\N", "?")
 _DECIMAL = re.compile(r"([+-]?)0*([0-9]+)(?:\.([0-9]*?)0*)?")
+_WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 
 
-def level_name(value: object) -> str:
-    """The name of a level, the same in every format: 3, 3.0, "3" and " 03" are all "3", and True is "true".
+def level_name(value: object, version: int = VERSION) -> str:
+    """The name of a level, the same in every format.
 
-    An accented letter is one character, whether or not the file parts it from its accent.
+    A number and its plain text have one name: 3, 3.0, "3" and "3.0" are all "3". Other text keeps its spelling, so
+    that the codes "03" and "3.10" differ from "3" and "3.1". Version 1 named all text that looks like a number by
+    its value. True is "true", and an accented letter is one character, whether or not it is parted from its accent.
     """
+    is_text = isinstance(value, str | bytes)
     if isinstance(value, float | np.floating):
         value = None if np.isnan(value) else np.format_float_positional(value)
+    elif isinstance(value, bytes):
+        value = value.decode(errors="replace" if version == 1 else "backslashreplace")
+    elif isinstance(value, Decimal) and version > 1:
+        value = f"{value:f}"
     if value is None:
         return MISSING
-    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
-    if number := _DECIMAL.fullmatch(text):
+    text = str(value).strip()
+    if (number := _DECIMAL.fullmatch(text)) and (not is_text or version == 1 or _WHOLE_FLOAT.fullmatch(text)):
         sign, whole, fraction = number.groups()
         digits = f"{whole}.{fraction}" if fraction else whole
         return f"-{digits}" if sign == "-" and digits != "0" else digits
@@ -40,11 +50,16 @@ def missing_in_numbers(na: Sequence[str] | None) -> tuple[str, ...]:
     return ("", *USUAL_NA, "na", "None", "none", *(na or ()))
 
 
-def named_factor(codes: Integers, values: Iterable[object], na: Sequence[str] | None) -> Factor:
+def named_factor(codes: Integers, values: Iterable[object], na: Sequence[str] | None, version: int) -> Factor:
     """The factor whose rows are `values[codes]`, with values of one name joined into one level."""
-    absent = set(map(level_name, missing_in_text(na)))
+    absent_text = {level_name(marker, version) for marker in missing_in_text(na)}
+    absent_numbers = {level_name(marker, 1) for marker in missing_in_text(na)}  # "-9.00" marks the number −9 too
     lookup: dict[str, int] = {}
-    recoded = [lookup.setdefault(MISSING if name in absent else name, len(lookup)) for name in map(level_name, values)]
+    recoded = []
+    for value in values:
+        name = level_name(value, version)
+        is_absent = name in (absent_text if isinstance(value, str | bytes) else absent_numbers)
+        recoded.append(lookup.setdefault(MISSING if is_absent else name, len(lookup)))
     if len(lookup) < len(recoded):
         codes = np.array(recoded, np.int32)[codes]
     return Factor(codes, tuple(lookup))

@@ -209,7 +209,7 @@ def _require_numbers(loss: Loss, settings: Settings, spec: ColumnSpec, summary: 
 def as_label(value: Any, spec: ColumnSpec) -> Label:
     """A label as the user wrote it, in the form that summaries use."""
     if spec.target_kind == "text":
-        return level_name(value)
+        return level_name(value, spec.version)
     try:
         return float({"true": 1, "false": 0}.get(str(value).lower(), value))
     except (TypeError, ValueError):

@@ -15,6 +15,7 @@ from corefit.errors import CorefitError, MissingColumnError, unknown
 
 RESERVED = "_corefit_"
 WEIGHT = f"{RESERVED}weight"  # the column of a coreset's weights
+VERSION = 2  # of the saved formats, and of the rules for levels and expressions by which a new column spec reads rows
 
 
 def is_reserved(name: str) -> bool:
@@ -51,12 +52,16 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def refuse_duplicates(names: Sequence[str], source: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
+def refuse_repeated(used: Iterable[str], names: Sequence[str], source: str) -> None:
+    """Refuse to use a column whose name several columns share."""
+    if len(set(names)) == len(names):
+        return
+    counts = Counter(names)
+    for name in used:
+        if counts[name] > 1:
             raise CorefitError(
-                f"{source} has {count} columns named {name!r}. "
-                "Rename them, or for a CSV file give new names with names= (--names)."
+                f"{source} has {counts[name]} columns named {name!r}. Rename them, give a CSV file new names with "
+                "names= (--names), or leave them out with exclude= (--exclude)."
             )
 
 
@@ -97,9 +102,10 @@ class ColumnSpec:
     missing: Literal["drop", "mean", "error"] = "drop"
     max_categories: int = 100
     left_out: dict[str, str] = field(default_factory=dict)  # column → why it is not a feature
-    kinds: dict[str, str] = field(default_factory=dict)  # input column → number, text, boolean, timestamp or time
+    kinds: dict[str, str] = field(default_factory=dict)  # input column → number, text, boolean, date, timestamp, time
     na: tuple[str, ...] | None = None  # the user's spellings of a missing cell
     first_index: int | None = None  # the index that a LIBSVM file gives its first feature
+    version: int = 1  # whose rules name levels and type expressions; a pickle of version 1 lacks it, hence the default
 
     def require_target(self) -> None:
         if self.target:

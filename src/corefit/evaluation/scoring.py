@@ -14,7 +14,7 @@ from corefit.design.encoded import EncodedBatch, Pass, Rows, State
 from corefit.design.encoding import Category
 from corefit.design.levels import named_factor
 from corefit.design.reference import design_of
-from corefit.design.spec import ColumnSpec, Names
+from corefit.design.spec import VERSION, ColumnSpec, Names
 from corefit.errors import CorefitError
 from corefit.evaluation.metrics import Metrics, Outcomes, Scorer, Totals, scorer_for
 from corefit.losses.kinked import NonSmoothLoss
@@ -146,20 +146,21 @@ class Grouping:
     column: str | None = None  # its name in `RawBatch.rows`
     labels: Factor | None = None
     na: tuple[str, ...] | None = None
+    version: int = VERSION
 
     @staticmethod
     def of(by: Any, spec: ColumnSpec) -> Grouping:
         if isinstance(by, str):
             own = Names(spec.categorical).find(by)
             if own is None:
-                return Grouping(by, column=by, na=spec.na)
+                return Grouping(by, column=by, na=spec.na, version=spec.version)
             return Grouping(own, category=spec.categorical.index(own))
         values = to_host(by) if is_device_array(by) else np.asarray(by)
         if values.ndim != 1:
             raise CorefitError("by= (--by) takes one column's name, or one label for each row.")
         lookup: dict[object, int] = {}
         codes = np.fromiter((lookup.setdefault(str(v), len(lookup)) for v in values.tolist()), np.int32, len(values))
-        return Grouping("group", labels=named_factor(codes, lookup, None))
+        return Grouping("group", labels=named_factor(codes, lookup, None, spec.version))
 
     def split(self, batch: RawBatch) -> dict[str, np.ndarray]:
         """Each group's rows."""
@@ -185,7 +186,7 @@ class Grouping:
         from corefit.io import cells
 
         assert batch.rows is not None
-        return cells.factor_of(cells.plain(batch.rows[self.column]), self.na)
+        return cells.factor_of(cells.plain(batch.rows[self.column]), self.na, self.version)
 
     @staticmethod
     def mismatch() -> CorefitError:

@@ -46,9 +46,36 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return plain(pc.run_end_decode(array))
     if array.type in (pa.large_string(), pa.string_view()):
         return array.cast(pa.string())
-    if array.type == pa.binary_view():
+    if array.type in (pa.large_binary(), pa.binary_view()):
         return array.cast(pa.binary())
+    if pa.types.is_decimal(array.type) and array.type.bit_width < 128:
+        return array.cast(pa.decimal128(array.type.precision, array.type.scale))
+    if pa.types.is_nested(array.type) and (kind := _without_views(array.type)) != array.type:
+        return array.cast(kind)
     return array.cast(pa.float32()) if array.type == pa.float16() else array
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Arrow cannot select rows of text views, which Polars puts inside its lists and structs."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        item = kind.value_field.with_type(_without_views(kind.value_type))
+        return pa.large_list(item) if pa.types.is_large_list(kind) else pa.list_(item, getattr(kind, "list_size", -1))
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    return pa.large_string() if kind == pa.string_view() else pa.large_binary() if kind == pa.binary_view() else kind
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind)
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """Text that is stored as bytes, as text. Any other column is returned as it is."""
+    if not is_bytes(array.type):
+        return array
+    return _cast(array, lambda cells: cells.cast(pa.string()), "is not UTF-8 text. Correct it.")
 
 
 def is_moment(kind: pa.DataType) -> bool:
@@ -64,25 +91,52 @@ def nulled(array: pa.Array, gaps: np.ndarray) -> pa.Array:
     return pc.if_else(to_arrow(gaps), pa.nulls(len(array), array.type), array) if gaps.any() else array
 
 
+def as_kind(array: pa.Array, kind: str, decimal: str | None, na: Sequence[str] | None, exact: bool) -> pa.Array:
+    """The column as the kind that a column spec gives it. A kind that needs no parsing leaves it as it is."""
+    if kind == "number":
+        return as_numbers(array, decimal, na, exact)
+    parse = {"text": as_text, "boolean": as_booleans, "date": as_dates, "timestamp": as_timestamps}
+    return parse[kind](array, na) if kind in parse else array
+
+
 def as_text(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
-    return _trimmed(array.cast(pa.string()), missing_in_text(na))
+    return _trimmed(_cast_to_text(array), missing_in_text(na))
 
 
-def as_numbers(array: pa.Array, decimal: str | None, na: Sequence[str] | None) -> pa.Array:
-    """Numbers in their own type, and text parsed. With `decimal` None, a comma in a number is refused."""
+def as_numbers(array: pa.Array, decimal: str | None, na: Sequence[str] | None, exact: bool = False) -> pa.Array:
+    """Numbers in their own type, and text parsed. With `decimal` None, a comma in a number is refused.
+
+    With `exact`, text that is all whole numbers becomes integers, and a duration stays one.
+    """
+    array = decoded(array)
     if array.type == pa.string():
-        array = _parse_numbers(_trimmed(array, missing_in_numbers(na)), decimal)
-    elif pa.types.is_null(array.type) or pa.types.is_decimal(array.type):
+        text = _trimmed(array, missing_in_numbers(na))
+        array = _parse_exactly(text, decimal) if exact else _parse_numbers(text, decimal)
+    elif pa.types.is_null(array.type):
         array = array.cast(pa.float64())
     elif pa.types.is_duration(array.type):
-        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]
-        array = to_arrow(to_numpy(array.view(pa.int64())) / per_second)
+        array = array if exact else as_doubles(array)
     elif not (is_number(array.type) or pa.types.is_boolean(array.type)):
         raise CellError(0, f"its type is {array.type}, where numbers are expected. Convert the column.")
     for marker in na or ():
         with suppress(ValueError):
-            array = nulled(array, to_numpy(array) == float(marker))
+            array = nulled(array, values_of(array) == float(marker))
     return array
+
+
+def as_doubles(array: pa.Array) -> pa.Array:
+    """The nearest double to each number, and a duration's seconds."""
+    if pa.types.is_duration(array.type):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]
+        return to_arrow(to_numpy(array.view(pa.int64())) / per_second)
+    if not pa.types.is_decimal(array.type):
+        return array.cast(pa.float64(), safe=False)
+    # Arrow's own cast turns 0.35 into 0.35000000000000003. A quotient of two exact doubles is rounded correctly.
+    if array.type.bit_width == 128 and 0 <= array.type.scale <= 22:
+        with suppress(pa.ArrowInvalid):
+            units = array.view(pa.decimal128(array.type.precision, 0)).cast(pa.int64()).cast(pa.float64())
+            return to_arrow(to_numpy(units) / 10.0**array.type.scale)
+    return array.cast(pa.string()).cast(pa.float64())
 
 
 def as_booleans(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
@@ -91,7 +145,7 @@ def as_booleans(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
         return array
     if is_number(array.type):
         array = as_numbers(array, ".", na)
-    text = pc.replace_substring_regex(_trimmed(array.cast(pa.string()), missing_in_numbers(na)), r"^([01])\.0*$", r"\1")
+    text = pc.replace_substring_regex(_trimmed(_cast_to_text(array), missing_in_numbers(na)), r"^([01])\.0*$", r"\1")
     return _cast(text, lambda cells: cells.cast(pa.bool_()), "is neither true nor false, nor 1 or 0. Correct it.")
 
 
@@ -104,6 +158,14 @@ def as_timestamps(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
     return _cast(text, lambda cells: cells.cast(pa.timestamp("us")), problem)
 
 
+def as_dates(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
+    """Dates, unless some cell has a time of day. A frame may hold as timestamps the dates that a file held."""
+    moments = as_timestamps(array, na)
+    clock = wall_clock(moments)
+    dates = clock.cast(pa.date32(), safe=False)
+    return dates if dates.cast(clock.type, safe=False).equals(clock) else moments
+
+
 def wall_clock(array: pa.Array) -> pa.Array:
     """Timestamps without their zone, so that no result depends on the zone of this machine."""
     return pc.local_timestamp(array) if pa.types.is_timestamp(array.type) and array.type.tz else array
@@ -113,14 +175,18 @@ def values_of(array: pa.Array) -> np.ndarray:
     """A cleaned column as NumPy numbers. A date or timestamp counts days since 1970."""
     if is_moment(array.type):
         return to_numpy(wall_clock(array).cast(pa.timestamp("ms"), safe=False).view(pa.int64())) / 86_400_000
+    if pa.types.is_decimal(array.type):
+        return to_numpy(as_doubles(array))
     return to_numpy(array if pa.types.is_boolean(array.type) else as_numbers(array, ".", None))
 
 
-def factor_of(array: pa.Array, na: Sequence[str] | None) -> Factor:
+def factor_of(array: pa.Array, na: Sequence[str] | None, version: int) -> Factor:
+    if pa.types.is_nested(array.type):
+        raise CellError(0, f"its type is {array.type}, where a category is expected. Convert the column.")
     encoded = pc.dictionary_encode(array.cast(pa.string()) if pa.types.is_null(array.type) else array, "encode")
     levels = encoded.dictionary
     values = to_numpy(levels) if pa.types.is_floating(levels.type) else levels.to_pylist()
-    return named_factor(to_numpy(encoded.indices), values, na)
+    return named_factor(to_numpy(encoded.indices), values, na, version)
 
 
 def first_failure(attempt: Callable[[int], object], count: int, error: type[Exception]) -> int:
@@ -150,6 +216,24 @@ def _cast(array: pa.Array, cast: Callable[[pa.Array], pa.Array], problem: str) -
     except pa.ArrowException:
         index = first_failure(lambda count: cast(array[:count]), len(array), pa.ArrowException)
         raise CellError(index, f"{array[index].as_py()!r} {problem}") from None
+
+
+def _cast_to_text(array: pa.Array) -> pa.Array:
+    try:
+        return decoded(array).cast(pa.string())
+    except pa.ArrowException:
+        raise CellError(0, f"its type is {array.type}, which cannot be read here. Convert the column.") from None
+
+
+def _parse_exactly(written: pa.Array, decimal: str | None) -> pa.Array:
+    """Integers if every cell is written as one, so that an id of 64 bits keeps all its digits."""
+    numbers = _parse_numbers(written, decimal)
+    values = to_numpy(numbers)
+    if not (values > np.floor(values)).any():  # a cast that fails is slow
+        for kind in (pa.int64(), pa.uint64()):
+            with suppress(pa.ArrowInvalid):
+                return written.cast(kind)
+    return numbers
 
 
 def _parse_numbers(written: pa.Array, decimal: str | None) -> pa.Array:

@@ -1,7 +1,7 @@
 """From Arrow rows to a `RawBatch`, in two steps, of which a spool saves repeating the first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,10 @@ from corefit.arrays import Integers
 from corefit.design.arrow import single, to_arrow, to_numpy
 from corefit.design.batch import Factor, RawBatch
 from corefit.design.spec import RESERVED, ColumnSpec, Names, is_reserved
-from corefit.errors import CorefitError
+from corefit.errors import CorefitError, warn
 from corefit.io import cells
-from corefit.io.expressions import compute
-from corefit.io.layout import AS_READ, Layout, lay_out
+from corefit.io.expressions import compute, filled_in, quoted, takes_as_text
+from corefit.io.layout import Layout, lay_out
 from corefit.io.roles import SCALAR_ROLES, role_label, with_exposure
 
 _POSITION = f"{RESERVED}position"
@@ -31,17 +31,8 @@ class Columns:
 
     def __getitem__(self, key: str) -> pa.Array:
         if key not in self._ready:
-            formula = self._layout.formulas.get(key)
-            try:
-                if formula is None:
-                    self._ready[key] = self._parsed(key)
-                else:
-                    inputs = {name: self[column] for name, column in formula.inputs.items()}
-                    self._ready[key] = compute(formula.expression, inputs, len(self.position))
-            except cells.CellError as error:
-                what = role_label(key) if formula is None else f"expression {formula.expression!r}"
-                row = f", row {self.position[error.index] + 1:,}" if len(self.position) else ""
-                raise CorefitError(f"{self._origin.name}, {what}{row}: {error}") from None
+            is_computed = key in self._layout.formulas
+            self._ready[key] = self._computed(key) if is_computed else self._parsed(key, self._layout.reads[key])
         return self._ready[key]
 
     def where(self, key: str) -> "Columns":
@@ -55,12 +46,43 @@ class Columns:
         position = self.position.start + index if isinstance(self.position, range) else self.position[index]
         return Columns(raw, self._layout, self._origin, position)
 
-    def _parsed(self, name: str) -> pa.Array:
-        array, kind, na = self._raw[name], self._layout.reads[name], self._layout.spec.na
-        if kind == "number":
-            return cells.as_numbers(array, self._origin.decimal, na)
-        parse = {"text": cells.as_text, "boolean": cells.as_booleans, "timestamp": cells.as_timestamps}
-        return array if kind == AS_READ or kind not in parse else parse[kind](array, na)
+    def _computed(self, key: str) -> pa.Array:
+        formula = self._layout.formulas[key]
+        inputs = {name: self._operand(column, name, formula.expression) for name, column in formula.inputs.items()}
+        try:
+            result = compute(formula.expression, inputs, len(self.position), self._layout.spec.version)
+        except cells.CellError as error:
+            raise self._fault(f"expression {formula.expression!r}", error) from None
+        if key != self._layout.where and key not in self._origin.warned:
+            for name in filled_in(formula.expression, inputs, result)[:1]:
+                self._origin.warned.add(key)
+                warn(
+                    f"{formula.expression!r} gives a value in rows where {name!r} is missing. To keep those rows "
+                    f"missing, write CASE WHEN {quoted(name)} IS NOT NULL THEN … END; to fill them, use coalesce()."
+                )
+        return result
+
+    def _operand(self, key: str, name: str, expression: str) -> pa.Array:
+        """The column `key` as it is seen by an expression that calls it `name`."""
+        kind = self._layout.operands.get(key)
+        if kind is None:
+            return self[key]
+        if self._raw[key].type in (pa.string(), pa.binary()) and takes_as_text(expression, name, kind):
+            kind = "text"
+        return self[key] if kind == self._layout.reads[key] else self._parsed(key, kind)
+
+    def _parsed(self, name: str, kind: str) -> pa.Array:
+        array, spec = self._raw[name], self._layout.spec
+        if spec.version == 1 and kind == "number" and pa.types.is_decimal(array.type):
+            array = array.cast(pa.float64())
+        try:
+            return cells.as_kind(array, kind, self._origin.decimal, spec.na, exact=name in self._layout.operands)
+        except cells.CellError as error:
+            raise self._fault(role_label(name), error) from None
+
+    def _fault(self, what: str, error: cells.CellError) -> CorefitError:
+        row = f", row {self.position[error.index] + 1:,}" if len(self.position) else ""
+        return CorefitError(f"{self._origin.name}, {what}{row}: {error}")
 
 
 @dataclass(frozen=True)
@@ -71,6 +93,7 @@ class Converter:
     source: int
     name: str
     decimal: str | None = "."
+    warned: set[str] = field(default_factory=set, compare=False)  # the expressions that have had their warning
 
     def prepare(self, raw: dict[str, pa.Array], position: range | Integers) -> pa.Table:
         """The rows that pass the filter: parsed columns, then computed ones, then positions."""
@@ -92,7 +115,7 @@ class Converter:
         offset, exposure = vector(spec.offset), vector(spec.exposure)
         return RawBatch(
             _matrix([self._values(arrays[keys[name]], name) for name in spec.numeric], len(position)),
-            tuple(cells.factor_of(arrays[keys[name]], spec.na) for name in spec.categorical),
+            tuple(self._factor(arrays[keys[name]], name) for name in spec.categorical),
             self._target([arrays[keys[name]] for name in spec.target]),
             vector(spec.weights),
             offset if exposure is None else with_exposure(offset, exposure, self.name, position),
@@ -106,9 +129,15 @@ class Converter:
         if not arrays:
             return None
         if spec.target_kind == "text":
-            return cells.factor_of(arrays[0], spec.na)
+            return self._factor(arrays[0], spec.target[0])
         responses = [self._values(array, name) for array, name in zip(arrays, spec.target, strict=True)]
         return responses[0][:, None] if len(responses) == 1 else np.column_stack(responses)
+
+    def _factor(self, array: pa.Array, name: str) -> Factor:
+        try:
+            return cells.factor_of(array, self.layout.spec.na, self.layout.spec.version)
+        except cells.CellError as error:
+            raise CorefitError(f"{self.name}, {role_label(name)}: {error}") from None
 
     def _values(self, array: pa.Array, name: str) -> np.ndarray:
         try:

@@ -1,13 +1,15 @@
 """From a column spec to the work on each table of rows: which columns to read, and which expressions to compute."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from corefit.design.spec import RESERVED, ColumnSpec, Names
 from corefit.errors import CorefitError, MissingColumnError
-from corefit.io.expressions import columns_in
+from corefit.io.expressions import columns_in, quoted
 
 AS_READ = "as read"
+_TEXT = "In an expression, text goes in single quotes."
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Scope:
             try:
                 column = self.name(name)
             except MissingColumnError as error:
-                raise MissingColumnError(f"{error} In an expression, text goes in single quotes.", name) from None
+                raise MissingColumnError(self._quoting(expression, name) or f"{error} {_TEXT}", name) from None
             first = spellings.setdefault(name.encode(errors="replace").lower(), name)
             if self.name(first) != column:
                 raise CorefitError(
@@ -72,6 +74,13 @@ class Scope:
                     "Give one another name with derive= (--derive), and use that."
                 )
         return {name: self._keys[self.name(name)] for name in spellings.values()}
+
+    def _quoting(self, expression: str, unknown: str) -> str | None:
+        """The advice for an `unknown` name that SQL cut out of a longer one, as it cuts capital-gain in two."""
+        for column in sorted(self._keys, key=len, reverse=True):
+            if unknown.lower() in re.split(r"\W+", column.lower()) and column.lower() in expression.lower():
+                return f"In the expression {expression!r}, the column's name needs double quotes: {quoted(column)}."
+        return None
 
 
 def _is_bare_name(written: str) -> bool:
@@ -85,6 +94,7 @@ def _is_bare_name(written: str) -> bool:
 class Layout:
     spec: ColumnSpec
     reads: dict[str, str]  # input column → its kind, or AS_READ
+    operands: dict[str, str]  # input column that an expression sees in its own type → its kind
     formulas: dict[str, Formula]  # by key
     keys: dict[str, str]  # each feature and role of the column spec → its key
     where: str | None  # the key of the filter
@@ -102,8 +112,11 @@ def lay_out(spec: ColumnSpec, where: str | None = None, keep: Sequence[str] = ()
     labels = spec.target if spec.target_kind == "text" else ()
     # Levels and labels are named from the cells as they stand, so a new level need not be of the old ones' kind.
     typed = [keys[name] for name in (*spec.numeric, *role_names(spec)) if name not in labels]
-    parsed = set(scope.inputs([*typed, *conditions, *(key for key in keys.values() if key in scope.formulas)]))
+    computed = scope.inputs([*conditions, *(key for key in keys.values() if key in scope.formulas)])
+    operands = {name: kinds[name] for name in computed if spec.version > 1}
+    levels = {keys[name] for name in (*spec.categorical, *labels)}
+    parsed = {*typed, *(name for name in computed if name not in levels or spec.version == 1)}
     used = parsed | set(keys.values())
     reads = {name: kind if name in parsed else AS_READ for name, kind in kinds.items() if name in used}
     reads |= {name: AS_READ for name in keep if name not in reads}
-    return Layout(spec, reads, scope.formulas, keys, conditions[0] if conditions else None)
+    return Layout(spec, reads, operands, scope.formulas, keys, conditions[0] if conditions else None)

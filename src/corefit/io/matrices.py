@@ -9,7 +9,7 @@ from scipy import sparse
 
 from corefit.arrays import Array, is_device_array, namespace, to_device_of, to_host
 from corefit.design.batch import Factor, RawBatch
-from corefit.design.spec import ColumnSpec, check_features, matrix_names
+from corefit.design.spec import VERSION, ColumnSpec, check_features, matrix_names
 from corefit.errors import CorefitError
 from corefit.io.partitions import Reading, memory_batch_rows, spans
 from corefit.io.roles import Assigned, target_kind, unmasked, with_exposure
@@ -68,7 +68,9 @@ def check_shape(shape: tuple[int, ...]) -> None:
 def matrix_spec(width: int, is_sparse: bool, table: Table, spec: ColumnSpec | None, source: str) -> ColumnSpec:
     """A new column spec for a matrix of `width` columns, or the given one if the matrix fits it."""
     if spec is None:
-        return ColumnSpec("sparse" if is_sparse else "dense", matrix_names(width), missing=table.missing)
+        return ColumnSpec(
+            "sparse" if is_sparse else "dense", matrix_names(width), missing=table.missing, version=VERSION
+        )
     if spec.categorical or spec.derive:
         raise CorefitError(f"The model has categorical or derived columns, which {source} lacks. Give a table.")
     if width != len(spec.numeric):

@@ -9,7 +9,7 @@ import numpy as np
 
 from corefit.arrays import Array, Integers
 from corefit.design.batch import RawBatch
-from corefit.design.spec import ColumnSpec, is_reserved, matrix_names
+from corefit.design.spec import VERSION, ColumnSpec, is_reserved, matrix_names
 from corefit.errors import CorefitError
 from corefit.io import formats
 from corefit.io.matrices import as_matrix, open_matrices
@@ -37,6 +37,7 @@ def open_rows(
     threads: int | None = None,
     spread: Spread | None = None,
     first: int = 0,
+    version: int = VERSION,
 ) -> Reading:
     """Open a `Table`, or anything that one takes.
 
@@ -44,10 +45,11 @@ def open_rows(
     given are read. `keep` names further columns for `RawBatch.rows`. With `spool`, text and streams are parsed now, on
     `threads` threads, and kept for later passes; without, each is one partition that is parsed as it is read. With
     `spread`, nothing is kept, and all that reads more than the first rows runs through it. `first` is the position
-    of the first row, for a frame or matrix that is one partition of many.
+    of the first row, for a frame or matrix that is one partition of many. `version` gives the rules by which
+    a table's new column spec reads it.
     """
     table = data if isinstance(data, Table) else Table(data)
-    access = Access(tuple(keep), spool and spread is None, 1 if spread else threads or cores(), spread, first)
+    access = Access(tuple(keep), spool and spread is None, 1 if spread else threads or cores(), spread, first, version)
     if is_path(table.data):
         return _open_files(find_files(table.data), table, roles, spec, access)
     matrix = as_matrix(table.data)

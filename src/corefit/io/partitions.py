@@ -46,6 +46,7 @@ class Access:
     threads: int
     spread: Spread | None
     first: int
+    version: int
 
     def require_shared(self, name: str, once: bool) -> None:
         if once and self.spread is not None:

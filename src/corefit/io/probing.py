@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from corefit.design.arrow import strings, to_numpy
 from corefit.design.levels import missing_in_numbers
-from corefit.design.spec import Names
+from corefit.design.spec import Names, refuse_repeated
 from corefit.io import cells
 from corefit.io.partitions import Partition, Spread, batch_rows
-from corefit.io.sources import Source, probe_rows
+from corefit.io.sources import Facts, Source, probe_rows
 
 # Wider than what can be parsed, so that a column of such cells is refused rather than taken for categories.
 NUMBER = (
@@ -39,17 +39,19 @@ _DATE = rf"(?i)^(([a-z]{{3,9}},? )?({'|'.join(_DATES)})([t ,]+{_CLOCK})?|{_CLOCK
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?$"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|rowid|unnamed\d*)($|[\W_]))|[a-z](Id|ID)$|^ID[a-z]")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp)($|[\W_])|_at$)|[a-z](Date|Timestamp)$")
+_UNNAMED = ("unnamed0", "Unnamed: 0")  # the first column of a CSV file that pandas or R wrote, as we and pandas name it
 # Dates as numbers: a spreadsheet's days, YYYYMMDD, and seconds or milliseconds since 1970.
 _DATE_RANGES = ((2e4, 8e4), (19e6, 22e6), (3e8, 5e9), (3e11, 5e12))
 
 
 @dataclass(frozen=True)
 class Profile:
-    kind: str  # number, text, boolean, timestamp, time, or other for what no model can use
+    kind: str  # number, text, boolean, date, timestamp, time, or other for what no model can use
     is_empty: bool = False
     is_category: bool = False  # its type says so
     is_dirty: bool = False  # numbers, among which is some text
     unfit: str | None = None  # why it is not a feature unless it is named
+    values: pa.Array = field(default_factory=lambda: pa.nulls(0), compare=False)  # its first ones, as they are stored
 
 
 def profile(name: str, chunks: Sequence[pa.ChunkedArray], decimal: str | None, na: Sequence[str] | None) -> Profile:
@@ -59,29 +61,31 @@ def profile(name: str, chunks: Sequence[pa.ChunkedArray], decimal: str | None, n
         return Profile("text" if is_text else "number", is_empty=True, is_category=is_text, unfit="empty")
     first, kind = filled[0][0], filled[0][1].type
     array = pa.concat_arrays([array for _, array in filled if array.type == kind])
-    is_category = pa.types.is_dictionary(first.type)
-    if kind == pa.string():
+    return replace(_profile_of(name, array, pa.types.is_dictionary(first.type), decimal), values=array)
+
+
+def _profile_of(name: str, array: pa.Array, is_category: bool, decimal: str | None) -> Profile:
+    kind = kind_of(array.type)
+    if kind == "text":
         return Profile("text", is_category=True) if is_category else _text_profile(name, array, decimal)
-    if pa.types.is_boolean(kind):
-        return Profile("boolean")
-    if cells.is_number(kind) or pa.types.is_duration(kind):
+    if kind == "number":
         return Profile("number", is_category=is_category, unfit=None if is_category else _unfit(name, array, "."))
-    if cells.is_moment(kind):
-        return Profile("timestamp", unfit="timestamp")
-    return Profile("time", unfit="timestamp") if pa.types.is_time(kind) else Profile("other", unfit=f"type {kind}")
+    return Profile(kind, unfit={"boolean": None, "other": f"type {array.type}"}.get(kind, "timestamp"))
 
 
 def kind_of(kind: pa.DataType) -> str:
     if cells.is_number(kind) or pa.types.is_duration(kind):
         return "number"
-    if cells.is_moment(kind):
-        return "timestamp"
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        return "date" if pa.types.is_date(kind) else "time" if pa.types.is_time(kind) else "timestamp"
     return "text" if kind == pa.string() else "boolean" if pa.types.is_boolean(kind) else "other"
 
 
 def present(column: pa.Array | pa.ChunkedArray, na: Sequence[str] | None) -> pa.Array:
     """The cells that are not missing."""
     array = cells.plain(column)
+    with suppress(cells.CellError):  # bytes that are no text stay bytes
+        array = cells.decoded(array)
     if array.type == pa.string():
         array = cells.as_text(array, na)
     elif pa.types.is_floating(array.type):
@@ -105,7 +109,8 @@ def _text_profile(name: str, text: pa.Array, decimal: str | None) -> Profile:
         return Profile("boolean")
     if counts[cells.matches(distinct, _DATE)].sum() > len(text) / 2:
         is_iso = counts[cells.matches(distinct, _ISO)].sum() > len(text) / 2
-        return Profile("timestamp" if is_iso else "text", unfit="timestamp")
+        has_clock = cells.matches(distinct, ":").any()
+        return Profile("text" if not is_iso else "timestamp" if has_clock else "date", unfit="timestamp")
     is_id = len(distinct) == len(text) and len(text) >= (2 if _ID_NAME.search(name) else 20)
     return Profile("text", unfit="id" if is_id else None)
 
@@ -113,7 +118,7 @@ def _text_profile(name: str, text: pa.Array, decimal: str | None) -> Profile:
 def _unfit(name: str, numbers: pa.Array, decimal: str | None) -> str | None:
     """Why these numbers are no measurement, if they are not."""
     try:
-        values = to_numpy(cells.as_numbers(numbers, decimal, None))
+        values = cells.values_of(cells.as_numbers(numbers, decimal, None))
     except cells.CellError:
         return None
     if _DATE_NAME.search(name) and any(low <= values.min() and values.max() <= high for low, high in _DATE_RANGES):
@@ -141,7 +146,7 @@ class Probe:
         self.facts = sources[0].facts
         self.columns = [*self.facts.columns, *self.facts.constants]
         self._sources, self._na, self._spread = sources, na, spread
-        self._profiles = {name: Profile(kind_of(array.type)) for name, array in given.items()}
+        self._profiles = {name: Profile(kind_of(array.type), values=array) for name, array in given.items()}
 
     @cached_property
     def _head(self) -> list[tuple[Names, pa.Table]]:
@@ -154,6 +159,10 @@ class Probe:
                 if wanted <= 0:
                     return tables
         return tables
+
+    @cached_property
+    def _with_repeats(self) -> list[Facts]:
+        return [facts for source in self._sources if len(set((facts := source.facts).columns)) < len(facts.columns)]
 
     @property
     def has_rows(self) -> bool:
@@ -169,7 +178,9 @@ class Probe:
 
     def __getitem__(self, name: str) -> Profile:
         if name not in self._profiles:
-            self._profiles[name] = self._profile(name)
+            found = self._profile(name)
+            is_index = name in self.facts.index or (name in _UNNAMED and _counts_rows(found))
+            self._profiles[name] = replace(found, unfit="index") if is_index else found
         return self._profiles[name]
 
     def _profile(self, name: str) -> Profile:
@@ -177,6 +188,8 @@ class Probe:
             values = strings([source.facts.constants.get(name) or "" for source in self._sources])
             found = profile(name, [values], ".", self._na)
             return replace(found, unfit=None) if found.unfit == "id" else found
+        for facts in self._with_repeats:
+            refuse_repeated([name], facts.columns, facts.name)
         chunks = [table[own] for names, table in self._head if (own := names.find(name)) is not None]
         found = profile(name, chunks, self.facts.decimal, self._na)
         if found.is_empty and not self.is_complete and (further := self._further(name)):
@@ -194,6 +207,11 @@ class Probe:
         search = partial(_search, na=self._na)
         waves = (self._spread(search, places[start : start + 64]) for start in range(0, len(places), 64))
         return _enough((column for wave in waves for found in wave for column in found), self._na)
+
+
+def _counts_rows(found: Profile) -> bool:
+    is_number = found.unfit is None and found.kind == "number"
+    return is_number and bool(cells.matches(cells.as_text(found.values, None), r"^\d+$").all())
 
 
 def _search(place: tuple[Partition[pa.Table], str], na: Sequence[str] | None) -> list[pa.ChunkedArray]:

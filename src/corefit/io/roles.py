@@ -1,7 +1,7 @@
 """The columns that are not features: target, weights, offset and exposure."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from scipy import sparse
 from corefit.arrays import Array, is_device_array, namespace, to_host
 from corefit.design.batch import MISSING, Factor
 from corefit.design.levels import level_name, named_factor
-from corefit.design.spec import RESERVED, ColumnSpec, check_responses, is_reserved
+from corefit.design.spec import RESERVED, VERSION, ColumnSpec, check_responses, is_reserved
 from corefit.errors import CorefitError
 
 SCALAR_ROLES = ("weights", "offset", "exposure")
@@ -171,7 +171,7 @@ def _target(given: Any, spec: ColumnSpec | None, first: int) -> Array | Factor:
     wanted = spec.target_kind if spec and spec.target else None
     if wanted == "text" or (isinstance(values, np.ndarray) and values.dtype.kind not in "biuf"):
         host = to_host(values)
-        labels = _labels(host.ravel(), spec.na if spec else None)
+        labels = _labels(host.ravel(), spec)
         has_text = wanted is None and any(isinstance(v, str | bytes) and level_name(v) != MISSING for v in host.flat)
         if host.ndim == 1 and (wanted == "text" or has_text):
             return labels
@@ -179,10 +179,10 @@ def _target(given: Any, spec: ColumnSpec | None, first: int) -> Array | Factor:
     return values[:, None] if values.ndim == 1 else values
 
 
-def _labels(values: np.ndarray, na: Sequence[str] | None) -> Factor:
+def _labels(values: np.ndarray, spec: ColumnSpec | None) -> Factor:
     lookup: dict[object, int] = {}
     codes = np.fromiter((lookup.setdefault(value, len(lookup)) for value in values.tolist()), np.int32, len(values))
-    return named_factor(codes, lookup, na)
+    return named_factor(codes, lookup, spec.na if spec else None, spec.version if spec else VERSION)
 
 
 def _parsed(labels: Factor, role: str, first: int) -> np.ndarray:

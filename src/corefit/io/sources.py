@@ -1,5 +1,7 @@
 """What a format provides: a source of named columns, cut into partitions that yield Arrow tables."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +11,8 @@ import pyarrow as pa
 
 from corefit.io.partitions import Partition, batch_rows, spans
 from corefit.io.paths import unreadable
+
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 class Source(Protocol):
@@ -54,6 +58,16 @@ class Facts:
     once: bool = False
     decimal: str | None = "."  # the decimal mark in its text; None if a comma could mean either
     constants: dict[str, str | None] = field(default_factory=dict)  # columns named by folders, as in year=2024/
+    index: tuple[str, ...] = ()  # the columns that hold a stored pandas or Dask index
+
+
+def stored_index(schema: pa.Schema) -> tuple[str, ...]:
+    """The columns that pandas lists as its index, and those with the names that it and Dask give to an unnamed one."""
+    try:
+        listed = list(json.loads((schema.metadata or {})[b"pandas"])["index_columns"])
+    except (KeyError, TypeError, ValueError):
+        listed = []
+    return tuple(name for name in schema.names if name in listed or _UNNAMED_INDEX.fullmatch(name))
 
 
 def probe_rows(width: int) -> int:

@@ -12,7 +12,16 @@ import pyarrow as pa
 from corefit.arrays import to_host
 from corefit.design.arrow import strings, to_arrow
 from corefit.design.batch import MISSING, Factor, RawBatch
-from corefit.design.spec import RESERVED, WEIGHT, ColumnSpec, Names, check_features, is_reserved, refuse_duplicates
+from corefit.design.spec import (
+    RESERVED,
+    VERSION,
+    WEIGHT,
+    ColumnSpec,
+    Names,
+    check_features,
+    is_reserved,
+    refuse_repeated,
+)
 from corefit.errors import CorefitError, NoRowsError, warn
 from corefit.io import cells
 from corefit.io.choosing import known_spec, new_spec
@@ -31,7 +40,7 @@ def table_spec(
     sources: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, spread: Spread | None
 ) -> ColumnSpec:
     """A new column spec from the first rows, or the known one with the roles that are asked for now."""
-    return _spec(sources, table, roles, _role_columns(roles), known, spread)
+    return _spec(sources, table, roles, _role_columns(roles), known, spread, VERSION)
 
 
 def _spec(
@@ -41,10 +50,10 @@ def _spec(
     given: dict[str, pa.Array],
     known: ColumnSpec | None,
     spread: Spread | None,
+    version: int,
 ) -> ColumnSpec:
     for source in sources:
         check_features(len(source.facts.columns) - len(roles.written), source.facts.name)
-        refuse_duplicates(source.facts.columns, source.facts.name)
         if WEIGHT in source.facts.columns and (known is None or roles.target):
             _require_weights(source.facts, roles, dict(table.derive or {}) if known is None else known.derive)
     filled = [source for source in sources if source.facts.columns] or sources
@@ -54,7 +63,7 @@ def _spec(
     if not probe.has_rows:
         names = ", ".join(source.facts.name for source in sources[:3])
         raise NoRowsError(f"There are no rows in {names}. Check that it is the right input.")
-    spec = new_spec(probe, table, roles, given)
+    spec = new_spec(probe, table, roles, given, version)
     _warn_of_extra_columns(filled, table)
     return spec
 
@@ -75,7 +84,7 @@ def open_tables(
     sources: Sequence[Source], table: Table, roles: Assigned, known: ColumnSpec | None, access: Access
 ) -> Reading:
     names, given = tuple(source.facts.name for source in sources), _role_columns(roles)
-    spec = _spec(sources, table, roles, given, known, access.spread)
+    spec = _spec(sources, table, roles, given, known, access.spread, access.version)
     layout = lay_out(spec, table.where, access.keep)
     if access.spread is not None:
         sources = _indexed(sources, access.spread, must_count=bool(given))
@@ -124,7 +133,8 @@ def _partitions(
     # Some column must be read, if only to count the rows.
     columns = dict.fromkeys(watched if own else (*watched, facts.columns[0]), False)
     for name, column in own.items():
-        columns[column] = columns.get(column, True) and layout.reads[name] == "number"
+        is_double = layout.reads[name] == "number" and name not in layout.operands
+        columns[column] = columns.get(column, True) and is_double
     partitions: list[Partition[RawBatch]] = []
     count = facts.count or 0
     for span, tables in source.partitions(columns, batch_rows(len(layout.reads))):
@@ -154,13 +164,14 @@ def _matched(facts: Facts, layout: Layout, given: dict[str, pa.Array]) -> tuple[
             role = name.removeprefix(RESERVED).rstrip("0123456789")
             raise CorefitError(f"The {role} came from an array, which {facts.name} lacks. Give the {role} again.")
         found[name] = found.get(name) or names.require(name, facts.name)
+    refuse_repeated(found.values(), facts.columns, facts.name)
     own = {name: column for name, column in found.items() if column not in facts.constants}
     return own, {name: facts.constants[column] for name, column in found.items() if column in facts.constants}
 
 
 def _by_position(facts: Facts, spec: ColumnSpec, taken: set[str | None], layout: Layout) -> dict[str, str]:
     """A matrix's features have no names of their own, so a table gives them in order."""
-    free = [name for name in facts.columns if name not in taken and not is_reserved(name)]
+    free = [name for name in facts.columns if name not in taken and name not in facts.index and not is_reserved(name)]
     if len(free) != len(spec.numeric):
         free = [name for name in free if name not in layout.reads]
     if len(free) != len(spec.numeric):
@@ -174,7 +185,9 @@ def _by_position(facts: Facts, spec: ColumnSpec, taken: set[str | None], layout:
 def _warn_of_extra_columns(sources: Sequence[Source], table: Table) -> None:
     first = Names(sources[0].facts.columns)
     for source in sources[1:] if table.features is None else ():
-        if extra := [repr(name) for name in source.facts.columns if first.find(name) is None]:
+        if extra := [
+            repr(name) for name in source.facts.columns if first.find(name) is None and name not in source.facts.index
+        ]:
             warn(f"{source.facts.name}: left out {', '.join(extra)}, which {sources[0].facts.name} does not have.")
             return
 

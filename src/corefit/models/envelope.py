@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from corefit.design.spec import VERSION
 from corefit.errors import CorefitError
 from corefit.io.paths import checked_path, find_files, is_path, written_whole
 
@@ -80,7 +81,6 @@ def is_export(path: str | os.PathLike[str]) -> bool:
 Document: TypeAlias = dict[str, Any]
 FilePath: TypeAlias = str | os.PathLike[str]
 
-VERSION = 1
 UNSEALED = "sha256:" + "0" * 64
 
 

@@ -17,7 +17,7 @@ from corefit.coresets.stream.record import Sketch, StreamRecord
 from corefit.coresets.stream.sketch import absorb
 from corefit.design.arrow import is_number, joined, strings, to_arrow, to_numpy
 from corefit.design.batch import Factor
-from corefit.design.spec import RESERVED, ColumnSpec, is_reserved
+from corefit.design.spec import RESERVED, VERSION, ColumnSpec, is_reserved
 from corefit.errors import CorefitError, CorefitWarning, NoRowsError
 from corefit.io.cells import plain
 from corefit.io.formats.frames import open_frame
@@ -58,10 +58,10 @@ def finalize_schema(record: StreamRecord) -> StreamRecord:
     if not record.head or record.sketch is None:
         return record
     frame, arrays = as_given(record.head)
-    table, roles = _table(record, frame), _roles(record, arrays)
-    if open_rows(table, roles, spool=False).spec == record.sketch.spec:
+    table, roles, version = _table(record, frame), _roles(record, arrays), record.sketch.spec.version
+    if open_rows(table, roles, spool=False, version=version).spec == record.sketch.spec:
         return record
-    return _read(StreamRecord(record.plan, head=record.head), table, roles, frame.num_rows)
+    return _read(StreamRecord(record.plan, head=record.head), table, roles, frame.num_rows, version=version)
 
 
 def _without_rows(record: StreamRecord, table: Table, roles: Roles) -> StreamRecord:
@@ -144,11 +144,16 @@ def _count(data: Any) -> int | None:
 
 
 def _read(
-    record: StreamRecord, table: Table, roles: Roles, count: int | None, advance: Callable[[], None] = lambda: None
+    record: StreamRecord,
+    table: Table,
+    roles: Roles,
+    count: int | None,
+    advance: Callable[[], None] = lambda: None,
+    version: int = VERSION,
 ) -> StreamRecord:
     known = None if record.sketch is None else record.sketch.spec
     try:
-        reading = open_rows(table, roles, spec=known, spool=False)
+        reading = open_rows(table, roles, spec=known, spool=False, version=version)
     except NoRowsError:
         return _without_rows(record, table, roles)
     spec = _continued(known, reading)
@@ -268,12 +273,15 @@ def as_given(head: Sequence[pa.Table]) -> tuple[pa.Table, Roles]:
 
 
 def _simplified(table: pa.Table) -> pa.Table:
-    """In types that batches share. A dictionary stays one, since it marks a category."""
-    columns = [
-        plain(column).dictionary_encode() if pa.types.is_dictionary(column.type) else plain(column)
-        for column in table.columns
-    ]
-    return pa.Table.from_arrays(columns, table.column_names)
+    """In types that batches share. A dictionary stays one, since it marks a category.
+
+    Of columns that share a name, which nothing may use, one is kept.
+    """
+    columns = {
+        name: plain(column).dictionary_encode() if pa.types.is_dictionary(column.type) else plain(column)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+    return pa.table(columns)
 
 
 def _values(column: pa.ChunkedArray) -> np.ndarray:

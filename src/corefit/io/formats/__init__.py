@@ -20,7 +20,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "parquet": Format((".parquet", ".pq", ".parq"), (b"PAR1",)),
-    "ipc": Format((".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
+    "ipc": Format((".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1", b"FEA1", b"\xff\xff\xff\xff")),
     "npy": Format((".npy",), (b"\x93NUMPY",)),
     "libsvm": Format((".libsvm", ".svm", ".svmlight"), ()),
     "csv": Format((".csv", ".tsv", ".tab", ".txt", ".data", ".dat"), ()),

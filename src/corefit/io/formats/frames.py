@@ -16,7 +16,7 @@ import pyarrow as pa
 from corefit.design.arrow import to_arrow
 from corefit.errors import CorefitError
 from corefit.io.partitions import Partition, batch_rows, partition_spans, spans
-from corefit.io.sources import Facts, Source, reading_of
+from corefit.io.sources import Facts, Source, reading_of, stored_index
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ def open_frame(data: Any, decimal: str) -> Source:
     else:
         remedy = "Call its collect() first" if hasattr(data, "collect") else "Give a path, a frame or a 2-D array"
         raise CorefitError(f"corefit cannot read a {type(data).__name__} as rows and columns. {remedy}.")
-    return FrameSource(Facts("frame", tuple(map(str, names)), len(data), decimal=decimal), data, cut, convert)
+    columns = tuple(map(str, names))
+    index = stored_index(data.schema if convert is _from_arrow else pa.schema((name, pa.null()) for name in columns))
+    return FrameSource(Facts("frame", columns, len(data), decimal=decimal, index=index), data, cut, convert)
 
 
 def matrix_source(name: str, matrix: np.ndarray, columns: Sequence[str]) -> Source:
@@ -159,7 +161,7 @@ class Replay(Generic[Item]):
 
 class ReaderSource:
     def __init__(self, reader: pa.RecordBatchReader, decimal: str) -> None:
-        self.facts = Facts("stream", tuple(reader.schema.names), None, once=True, decimal=decimal)
+        self.facts = Facts("stream", tuple(reader.schema.names), None, True, decimal, index=stored_index(reader.schema))
         self._batches = Replay(iter(reader), "The record-batch reader")
 
     def head(self) -> Iterator[pa.Table]:
@@ -167,18 +169,19 @@ class ReaderSource:
             yield from regrouped(self._batches.peek(), 4096)
 
     def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[None, Partition[pa.Table]]]:
-        return [(None, ReaderPartition(self._batches, list(columns), rows))]
+        fields = [index for index, name in enumerate(self.facts.columns) if name in columns]
+        return [(None, ReaderPartition(self._batches, fields, rows))]
 
 
 @dataclass(frozen=True)
 class ReaderPartition:
     stream: Replay[pa.RecordBatch]
-    columns: list[str]
+    fields: list[int]
     rows: int
 
     def batches(self) -> Iterator[pa.Table]:
         with reading_of("The stream", "Arrow record batches"):
-            yield from regrouped((batch.select(self.columns) for batch in self.stream.drain()), self.rows)
+            yield from regrouped((batch.select(self.fields) for batch in self.stream.drain()), self.rows)
 
 
 def regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from corefit.errors import CorefitError
 from corefit.io.formats.frames import regrouped
 from corefit.io.partitions import Partition
 from corefit.io.paths import File
-from corefit.io.sources import Facts, reading_of
+from corefit.io.sources import Facts, reading_of, stored_index
 from corefit.io.table import Table
 
 
@@ -69,14 +70,20 @@ class IpcSource:
 def open_file(file: File, table: Table) -> tuple[str, IpcSource]:
     path, sizes = str(file.path), None
     with reading_of(file.name, "Arrow IPC"), pa.memory_map(path) as source:
-        is_file = source.read(6) == b"ARROW1"
+        start = source.read(6)
+        if start.startswith(b"FEA1"):
+            raise CorefitError(
+                f"{file.name} is in Feather 1, which is not Arrow IPC. Save it again as Feather 2 or Parquet."
+            )
+        is_file = start == b"ARROW1"
         source.seek(0)
-        columns = tuple((pa.ipc.open_file if is_file else pa.ipc.open_stream)(source).schema.names)
+        schema = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source).schema
         if is_file:
             reader = pa.ipc.open_file(source, options=_only([0]))
             sizes = tuple(reader.get_batch(index).num_rows for index in range(reader.num_record_batches))
+    columns, count = tuple(schema.names), None if sizes is None else sum(sizes)
     constants = {key: value for key, value in file.partition.items() if key not in columns}
-    facts = Facts(file.name, columns, None if sizes is None else sum(sizes), False, table.decimal or ".", constants)
+    facts = Facts(file.name, columns, count, False, table.decimal or ".", constants, stored_index(schema))
     return "table", IpcSource(facts, path, sizes)
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from corefit.io.partitions import Partition, batch_rows
 from corefit.io.paths import File
-from corefit.io.sources import Facts, reading_of
+from corefit.io.sources import Facts, reading_of, stored_index
 from corefit.io.table import Table
 
 
@@ -37,9 +37,11 @@ class ParquetPartition:
     def batches(self) -> Iterator[pa.Table]:
         # Without pre-buffering and with a small buffer, memory does not grow with the size of a row group.
         buffer = min(max(2**23 // max(len(self.columns), 1), 2**12), 2**18)
+        # Spark's INT96 timestamps would be read as nanoseconds, which wrap round outside the years 1677 to 2262.
+        options = {"pre_buffer": False, "buffer_size": buffer, "coerce_int96_timestamp_unit": "us"}
         with (
             reading_of(self.name, "Parquet"),
-            pq.ParquetFile(self.path, metadata=self._footer(), pre_buffer=False, buffer_size=buffer) as file,
+            pq.ParquetFile(self.path, metadata=self._footer(), **options) as file,
         ):
             groups, columns = list(self.groups), list(self.columns)
             for batch in file.iter_batches(self.rows, groups, columns, use_threads=self.is_shared):
@@ -86,8 +88,8 @@ class ParquetSource:
 
 def open_file(file: File, table: Table) -> tuple[str, ParquetSource]:
     with reading_of(file.name, "Parquet"), pq.ParquetFile(file.path) as parquet:
-        metadata, names = parquet.metadata, parquet.schema_arrow.names
-    columns = tuple(name for name in names if not name.startswith("__index_level_"))
+        metadata, schema = parquet.metadata, parquet.schema_arrow
+    columns = tuple(name for name in schema.names if not name.startswith("__index_level_"))
     constants = {key: value for key, value in file.partition.items() if key not in columns}
-    facts = Facts(file.name, columns, metadata.num_rows, decimal=table.decimal or ".", constants=constants)
+    facts = Facts(file.name, columns, metadata.num_rows, False, table.decimal or ".", constants, stored_index(schema))
     return "table", ParquetSource(facts, file.path, metadata)
