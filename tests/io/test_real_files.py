@@ -24,4 +24,4 @@ def test_opens_as_it_lies(read, name):
     frame, rows = pd.read_csv(FOLDER / name, **FILES[name]), read(FOLDER / name)
     np.testing.assert_allclose(rows.batch.numbers, frame.select_dtypes("number"), rtol=1e-12)
     text = frame.select_dtypes(exclude="number").fillna("(missing)")
-    assert [rows[column] for column in rows.recipe.categorical] == [text[column].tolist() for column in text]
+    assert [rows[column] for column in rows.spec.categorical] == [text[column].tolist() for column in text]
