@@ -7,6 +7,8 @@ from sklearn import linear_model, svm
 import corefit
 from tests.oracle import table
 
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning", "error::UserWarning:sklearn")
+
 
 def coreset(loss, penalty, alpha=40.0, classes=None, **options):
     x, y = table(classes or ("squared" if loss in ("absolute", "quantile:0.9") else loss), 4000, width=3)
@@ -41,6 +43,24 @@ def test_scikit_learn_finds_the_coresets_fit(loss, penalty, solver):
     np.testing.assert_allclose(np.squeeze(theirs.coef_), core.fit().coef, atol=2e-4)
 
 
+@pytest.mark.parametrize("penalty", ["l1", "elasticnet:0.3"])
+def test_poisson_with_l1_goes_to_scikit_learn_where_that_has_it(penalty):
+    core = coreset("poisson", penalty)
+    if "l1_ratio" not in linear_model.PoissonRegressor().get_params():
+        with pytest.raises(corefit.CorefitError, match="solver='glum'"):
+            core.solver_params()
+        return
+    theirs = linear_model.PoissonRegressor(**core.solver_params()).fit(core.X, core.y, sample_weight=core.weights)
+    np.testing.assert_allclose(theirs.coef_, core.fit().coef, atol=2e-4)
+
+
+def test_logistic_without_a_penalty():
+    core = coreset("logistic", "l2")
+    theirs = linear_model.LogisticRegression(**core.solver_params(alpha=0))
+    theirs.fit(core.X, core.y, sample_weight=core.weights)
+    np.testing.assert_allclose(theirs.coef_[0], core.fit(alpha=0).coef, atol=2e-4)
+
+
 def test_multinomial_loss_on_two_classes():
     core = coreset("multinomial", "elasticnet:0.3", classes="logistic")
     theirs = linear_model.LogisticRegression(**core.solver_params()).fit(core.X, core.y, sample_weight=core.weights)
@@ -62,7 +82,7 @@ def test_glum_finds_the_coresets_fit_with_an_offset(loss):
         ("squared", "l1_squared", {}, None, "No other solver has the l1_squared"),
         ("squared", "l2", {"standardize": True}, None, "own penalty"),
         ("poisson", "l2", {"exposure": np.full(4000, 0.5)}, None, "offset or exposure"),
-        ("poisson", "l1", {}, None, "solver='glum'"),
+        ("poisson", "l1", {}, "Lasso", "solver='(glum|PoissonRegressor)'"),
         ("absolute", "l2", {}, None, "scikit-learn cannot"),
         ("squared", "l1", {}, "Ridge", "solver='Lasso'"),
         ("hinge", "l1", {}, None, "LinearSVC cannot"),

@@ -1,12 +1,15 @@
 """The CV estimators score the same splits as their namesakes, and so choose alike."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from sklearn import linear_model
-from sklearn.model_selection import KFold, RepeatedKFold, ShuffleSplit, StratifiedKFold, TimeSeriesSplit
+from sklearn import config_context, linear_model, metrics
+from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, ShuffleSplit, StratifiedKFold, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
 
 import corefit
 from corefit import estimators
@@ -14,6 +17,9 @@ from corefit.estimators.splits import _in_order
 from tests.oracle import table
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+BEFORE_1_10 = pytest.mark.skipif(
+    "alphas" in linear_model.LogisticRegressionCV().get_params(), reason="From 1.10, class weights weigh its scores."
+)
 SPLITTERS = [3, ShuffleSplit(3, train_size=0.5, test_size=0.2, random_state=0), TimeSeriesSplit(3)]
 SPLITTERS += [RepeatedKFold(n_splits=2, n_repeats=2, random_state=0)]
 
@@ -41,11 +47,13 @@ def test_unshuffled_folds_are_scikit_learns(start, count):
     ("loss", "params"),
     [
         ("logistic", {}),
-        ("logistic", {"scoring": "neg_log_loss", "class_weight": "balanced", "use_legacy_attributes": False}),
+        ("logistic", {"scoring": "neg_log_loss", "use_legacy_attributes": False}),
         ("logistic", {"scoring": "roc_auc", "cv": SPLITTERS[1], "fit_intercept": False}),
         ("logistic", {"scoring": "neg_log_loss", "refit": False, "cv": SPLITTERS[2]}),
         ("logistic", {"scoring": "neg_log_loss", "l1_ratios": [0.2, 1], "solver": "saga", "max_iter": 10**5}),
+        pytest.param("logistic", {"scoring": "neg_log_loss", "class_weight": "balanced"}, marks=BEFORE_1_10),
         ("multinomial", {}),
+        ("multinomial", {"use_legacy_attributes": True}),
         ("multinomial", {"scoring": "neg_log_loss", "use_legacy_attributes": False}),
     ],
 )
@@ -65,15 +73,128 @@ def test_logistic(loss, params):
     assert ours.score(x, np.array(list("abc"))[y]) == pytest.approx(theirs.score(x, np.array(list("abc"))[y]), abs=1e-3)
 
 
+@pytest.mark.parametrize("alphas", [3, [3.0, 50.0, 0.0]])
+def test_logistic_with_alphas(alphas):
+    x, y, _ = rows("logistic", 200)
+    params = {"cv": 3, "scoring": "neg_log_loss", "l1_ratios": [0], "use_legacy_attributes": False}
+    grid = {"Cs": 3 if alphas == 3 else [1 / 3, 1 / 50, np.inf]}
+    if "alphas" in linear_model.LogisticRegressionCV().get_params():
+        grid = {"alphas": alphas}
+    ours = estimators.LogisticRegressionCV(alphas=alphas, tol=1e-9, **params).fit(x, y)
+    theirs = linear_model.LogisticRegressionCV(**grid, solver="newton-cholesky", tol=1e-10, **params).fit(x, y)
+    np.testing.assert_allclose(ours.alphas_, 1 / theirs.Cs_)
+    np.testing.assert_allclose(ours.scores_, theirs.scores_, atol=1e-4)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
+    assert (ours.alpha_, ours.C_) == pytest.approx((1 / theirs.C_, theirs.C_))
+    each_folds_best = ours.alphas_[theirs.scores_[:, 0].argmax(axis=1)]
+    assert ours.set_params(refit=False).fit(x, y).alpha_ == pytest.approx(each_folds_best.mean())
+
+
+def test_class_weights_weigh_the_fits_and_not_the_scores():
+    x, y, weights = rows("logistic")
+    params = {"class_weight": {0: 4}, "tol": 1e-9}
+    ours = estimators.LogisticRegressionCV(Cs=[0.1], cv=KFold(2), scoring="neg_log_loss", use_legacy_attributes=False)
+    ours.set_params(**params).fit(x, y, weights)
+    for score, (train, test) in zip(ours.scores_.ravel(), KFold(2).split(x), strict=True):
+        fit = linear_model.LogisticRegression(C=0.1, **params).fit(x[train], y[train], weights[train])
+        loss = metrics.log_loss(y[test], fit.predict_proba(x[test]), sample_weight=weights[test])
+        assert -score == pytest.approx(loss, abs=1e-4)
+
+
+def outcome(estimator, x, y, attribute):
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return getattr(estimator.fit(x, y), attribute)
+        except (ValueError, TypeError, IndexError):
+            return None
+
+
+@pytest.mark.parametrize("labels", ["text", "zero and one", "a class that folds lack"])
+def test_every_scorer_that_logistic_regression_takes(labels):
+    x, y, _ = rows("multinomial" if labels.endswith("lack") else "logistic", 90)
+    y = {"text": np.array(["no", "yes", ""])[y], "zero and one": y}.get(labels, np.append([3, *y[1:-1]], 3))
+    params = {"Cs": [0.1], "cv": KFold(3), "l1_ratios": [0], "use_legacy_attributes": False, "tol": 1e-10}
+    compared = 0
+    for scoring in metrics.get_scorer_names():
+        if labels == "text" and any(word in scoring for word in ("error", "deviance", "r2", "variance")):
+            continue  # these treat the labels as numbers
+        theirs = linear_model.LogisticRegressionCV(scoring=scoring, solver="newton-cholesky", **params)
+        if (wanted := outcome(theirs, x, y, "scores_")) is not None and not np.isnan(wanted).any():
+            ours = outcome(estimators.LogisticRegressionCV(scoring=scoring, **params), x, y, "scores_")
+            assert ours == pytest.approx(wanted, rel=1e-4, abs=1e-5), scoring
+            compared += 1
+    assert compared > 25
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_a_scorer_that_takes_no_weights(cv):
+    x, y, weights = rows("squared", 60)
+    with pytest.warns(corefit.CorefitWarning, match="takes no sample_weight"):
+        model = estimators.RidgeCV([5.0], cv=cv, scoring="neg_max_error").fit(x, y, weights)
+    fit = linear_model.Ridge(5.0).fit
+    errors = [
+        np.abs(fit(x[train], y[train], weights[train]).predict(x[test]) - y[test]).max()
+        for train, test in KFold(cv or 60).split(x)
+    ]
+    assert -model.best_score_ == pytest.approx(np.mean(errors) if cv else max(errors))
+
+
+def test_a_score_of_nan_never_wins():
+    x, y, _ = rows("logistic", 60)
+
+    def scoring(model, *_):
+        size = np.abs(model.coef_).max()
+        return -size if size > 0.01 else np.nan
+
+    assert estimators.LogisticRegressionCV(Cs=[1e-6, 0.1, 10], cv=2, scoring=scoring).fit(x, y).C_ == 0.1
+    assert estimators.RidgeCV([1e6, 10, 0.1], cv=2, scoring=scoring).fit(x, y).alpha_ == 10
+    with pytest.warns(corefit.CorefitWarning, match="every candidate is NaN"):
+        assert estimators.RidgeCV([1e6, 1e7], cv=2, scoring=scoring).fit(x, y).alpha_ == 1e6
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "attribute"),
+    [
+        ("LassoCV", {"alphas": 4, "tol": 1e-12}, "mse_path_"),
+        ("ElasticNetCV", {"alphas": 4, "tol": 1e-12}, "mse_path_"),
+        ("RidgeCV", {}, "best_score_"),
+        ("LogisticRegressionCV", {"Cs": 2, "scoring": "roc_auc", "use_legacy_attributes": False}, "scores_"),
+    ],
+)
+def test_groups_reach_the_splitter(name, params, attribute):
+    (x, y, _), groups = rows("logistic", 120), np.random.default_rng(3).integers(0, 7, 120)
+    theirs = getattr(linear_model, name)(cv=list(GroupKFold(3).split(x, y, groups)), **params).fit(x, y)
+    for routing in (False, True):
+        with config_context(enable_metadata_routing=routing):
+            ours = getattr(estimators, name)(cv=GroupKFold(3), **params)
+            (make_pipeline(ours) if routing else ours).fit(x, y, groups=groups)
+        np.testing.assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), atol=1e-3)
+    for cv in (None, 3):
+        with pytest.raises(corefit.CorefitError, match="GroupKFold"):
+            ours.set_params(cv=cv).fit(x, y, groups=groups)
+    with pytest.raises(corefit.CorefitError, match=r"'group' .* enable_metadata_routing"):
+        ours.fit(x, y, group=groups)
+
+
+@config_context(enable_metadata_routing=True)
+def test_a_scorer_gets_the_metadata_that_it_requests():
+    x, y, weights = rows("logistic", 120)
+    scoring = metrics.get_scorer("neg_log_loss").set_score_request(sample_weight="stakes")
+    params = {"Cs": 2, "cv": 3, "scoring": scoring, "use_legacy_attributes": False, "tol": 1e-9}
+    ours, theirs = (m.LogisticRegressionCV(**params).fit(x, y, stakes=weights) for m in (estimators, linear_model))
+    np.testing.assert_allclose(ours.scores_, theirs.scores_, atol=1e-4)
+    assert ours.score(x, y, stakes=weights) == pytest.approx(theirs.score(x, y, stakes=weights), abs=1e-4)
+
+
 @pytest.mark.parametrize("cv", [5, SPLITTERS[2], ShuffleSplit(2, train_size=0.02, random_state=0)])
 def test_logistic_on_coresets_of_rows_that_drift(cv):
     x, y, _ = rows("logistic", 24_000)
     order = np.argsort(x[:, 0] + np.random.default_rng(2).normal(0, 3, len(x)))
     params = {"Cs": 7, "cv": cv, "scoring": "neg_log_loss", "solver": "newton-cholesky", "tol": 1e-8}
-    ours, theirs = both("LogisticRegressionCV", x[order], y[order], **params)
-    exact = theirs.scores_[1].mean(axis=0)
-    assert exact[ours.Cs_ == ours.C_[0]] >= exact.max() - 1e-5
-    np.testing.assert_allclose(ours.scores_[1].mean(axis=0), exact, atol=5e-4)
+    ours, theirs = both("LogisticRegressionCV", x[order], y[order], use_legacy_attributes=False, **params)
+    exact = theirs.scores_.mean(axis=(0, 1))
+    assert exact[ours.Cs_ == ours.C_] >= exact.max() - 1e-5
+    np.testing.assert_allclose(ours.scores_.mean(axis=(0, 1)), exact, atol=5e-4)
 
 
 @pytest.mark.parametrize("cv", SPLITTERS)
@@ -89,7 +210,16 @@ def test_lasso_and_elastic_net(name, params, cv):
     ours, theirs = both(name, *rows("squared"), cv=cv, tol=1e-12, max_iter=10**6, **params)
     for attribute in ("alphas_", "alpha_", "mse_path_", "coef_", "intercept_"):
         np.testing.assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), atol=1e-6, strict=False)
-    assert ours.mse_path_.shape == theirs.mse_path_.shape
+    assert ours.mse_path_.shape == theirs.mse_path_.shape and 0 <= ours.dual_gap_ < 1e-9
+
+
+def test_a_constant_target_has_the_namesakes_grid():
+    ours, theirs = both("LassoCV", rows("squared", 40)[0], np.full(40, 5.0), alphas=3)
+    assert ours.alphas_.tolist() == theirs.alphas_.tolist() and ours.intercept_ == pytest.approx(5)
+
+
+def test_n_alphas_is_the_older_name_for_a_number_of_alphas():
+    assert len(estimators.LassoCV(n_alphas=7).fit(*rows("squared", 40)).alphas_) == 7
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -1,12 +1,15 @@
 """The estimators in scikit-learn's own checks and tools."""
 
 import inspect
+import pickle
+import warnings
+from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
 from sklearn import linear_model, svm
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -15,6 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from corefit import estimators
 from tests.oracle import table
 
+NAMESAKES = {n: getattr(m, n) for n in estimators.__all__ for m in (linear_model, svm) if hasattr(m, n)}
 WEIGHTS = ("check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data")
 EXPECTED_FAILURES = {
     "QuantileRegressor": dict.fromkeys(
@@ -42,15 +46,49 @@ def test_check_estimator(name):
     check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES.get(name), on_skip=None)
 
 
-@pytest.mark.parametrize("name", [n for n in estimators.__all__ if hasattr(linear_model, n) or hasattr(svm, n)])
+@pytest.mark.parametrize("name", NAMESAKES)
 def test_the_namesakes_parameters_and_defaults(name):
-    namesake = getattr(linear_model, name, None) or getattr(svm, name)
-    ours, theirs = (inspect.signature(kind).parameters for kind in (getattr(estimators, name), namesake))
+    ours, theirs = (inspect.signature(kind).parameters for kind in (getattr(estimators, name), NAMESAKES[name]))
     for key, parameter in theirs.items():
         assert ours[key].kind == parameter.kind
-        assert ours[key].default in (parameter.default, "warn", "deprecated"), key
+        changing = any(one.default in ("warn", "deprecated") for one in (ours[key], parameter))
+        assert changing or key == "solver" or ours[key].default == parameter.default, key
 
 
+@pytest.mark.parametrize("name", NAMESAKES)
+def test_the_namesakes_own_defaults_give_its_attributes_and_no_warning(name):
+    x, y = table("logistic", 90, width=3)
+    x, theirs = x / x.std(axis=0), NAMESAKES[name]()
+    with warnings.catch_warnings(action="ignore"):
+        theirs.fit(x, y)
+    for params in ({}, theirs.get_params()):
+        with warnings.catch_warnings(action="error"):
+            ours = getattr(estimators, name)(**params).fit(x, y)
+        for key in (key for key in vars(theirs) if key.endswith("_") and not key.startswith("_")):
+            mine, wanted = getattr(ours, key), getattr(theirs, key)
+            assert np.shape(mine) == np.shape(wanted) and isinstance(mine, dict) == isinstance(wanted, dict), key
+
+
+def test_solver_names_what_was_asked():
+    x, y = table("logistic", 50)
+    assert estimators.Ridge().fit(x, y).solver_ == linear_model.Ridge().fit(x, y).solver_
+    for kind in (estimators.Ridge, estimators.LogisticRegression):
+        assert kind(solver="saga").fit(x, y).solver_ == "saga"
+
+
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_an_estimator_pickled_by_the_first_release(name):
+    saved = pickle.loads((Path(__file__).parent / "fixtures" / "estimators-0.1.0.pickle").read_bytes())
+    (x, y), (model, params, text, outputs) = saved["rows"], saved["estimators"][name]
+    assert type(model) is getattr(estimators, name) and repr(model) == text and name in model._repr_html_()
+    assert model.get_params() == type(model)(**params).get_params()
+    method = "decision_function" if is_classifier(model) else "predict"
+    np.testing.assert_allclose(getattr(model, method)(x), outputs, rtol=1e-12)
+    for again in (clone(model), model):
+        np.testing.assert_allclose(getattr(again.fit(x, y), method)(x), outputs, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_grid_search_of_a_pipeline_and_joblib(tmp_path):
     x, y = table("logistic", 500)
     searches = [

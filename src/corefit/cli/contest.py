@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from corefit import api
 from corefit.arrays import Floats
+from corefit.coresets.solver_params import logistic_strength
 
 ALPHA = 0.5  # scikit-learn's default, C = 1
 RUNS = 3
@@ -55,7 +56,7 @@ def contest(x: Floats, y: np.ndarray, seed: int) -> list[Entry]:
 
 def _scikit_learn(x: Floats, y: np.ndarray, weight: float = 1.0, tol: float = 1e-4) -> tuple[Floats, float]:
     """By its fastest solver for many rows of few unscaled columns, at its default tolerance."""
-    model = LogisticRegression(C=weight / (2 * ALPHA), solver="newton-cholesky", tol=tol).fit(x, y)
+    model = LogisticRegression(**logistic_strength(2 * ALPHA / weight), solver="newton-cholesky", tol=tol).fit(x, y)
     return model.coef_[0], model.intercept_[0]
 
 

@@ -35,19 +35,33 @@ class _Terms:
         return float(self.weights.sum())
 
 
+def _takes(estimator: str, parameter: str) -> bool:
+    """Whether that class of the installed scikit-learn has that parameter."""
+    from sklearn import linear_model  # it takes a second to import, and only this call needs it
+
+    return parameter in getattr(linear_model, estimator)().get_params()
+
+
+def logistic_strength(alpha: float) -> dict[str, float]:
+    """The argument of scikit-learn's `LogisticRegression` for this strength: `alpha` from 1.10, and before that C."""
+    if _takes("LogisticRegression", "alpha"):
+        return {"alpha": alpha}
+    return {"C": 1 / alpha if alpha else 1e100}  # scikit-learn 1.8 warns of an infinite C
+
+
 def _logistic_regression(terms: _Terms) -> dict[str, Any]:
     classes = terms.problem.encoding.class_values
     assert classes is not None
     l1, l2 = terms.l1, terms.l2
     if terms.loss == "multinomial" and len(classes) == 2:  # it fits one vector, the difference of these two
         l2 /= 2
-    c = 1 / (l1 + 2 * l2) if l1 + l2 else float("inf")
+    strength = l1 + 2 * l2
     if not l1:
-        return {"C": c, "solver": "newton-cholesky", "tol": 1e-8}
+        return logistic_strength(strength) | {"solver": "newton-cholesky", "tol": 1e-8}
     # saga's step size takes no account of weights, so class weights bring the largest down to 1.
     largest = float(terms.weights.max())
     shrink = dict.fromkeys(classes.tolist(), 1 / largest)
-    mix = {"C": c * largest, "l1_ratio": min(l1 * c, 1.0)}
+    mix = logistic_strength(strength / largest) | {"l1_ratio": l1 / strength}
     return mix | {"class_weight": shrink, "solver": "saga", "tol": 1e-7, "max_iter": 100_000}
 
 
@@ -59,6 +73,12 @@ def _quantile_regressor(terms: _Terms) -> dict[str, Any]:
     loss = terms.problem.objective.loss
     quantile, steepness = (0.5, 2) if loss.predicted_quantile is None else (loss.predicted_quantile, 1)
     return {"quantile": quantile, "alpha": terms.l1 / (steepness * terms.total)}
+
+
+def _poisson_regressor(terms: _Terms) -> dict[str, Any]:
+    if not terms.l1:
+        return {"alpha": 2 * terms.l2 / terms.total, "solver": "newton-cholesky", "tol": 1e-8}
+    return {**terms.mixed(terms.total), "tol": 1e-8}
 
 
 def _linear_svc(terms: _Terms) -> dict[str, Any]:
@@ -82,9 +102,12 @@ class _Solver:
     takes_l1: bool = True
     takes_l2: bool = True
     takes_offset: bool = False
+    l1_since: tuple[str, str] | None = None  # the class and parameter that only a newer scikit-learn has for l1
 
     def suits(self, terms: _Terms) -> bool:
-        return terms.loss in self.losses and (self.takes_l1 or not terms.l1) and (self.takes_l2 or not terms.l2)
+        if terms.loss not in self.losses or (terms.l2 and not self.takes_l2):
+            return False
+        return not terms.l1 or (self.takes_l1 if self.l1_since is None else _takes(*self.l1_since))
 
 
 # The first that suits an objective is its default.
@@ -94,9 +117,7 @@ SOLVERS = {
     "Lasso": _Solver(("squared",), _lasso, takes_l2=False),
     "ElasticNet": _Solver(("squared",), lambda t: _lasso(t) | t.mixed(2 * t.total)),
     "QuantileRegressor": _Solver(("absolute", "quantile"), _quantile_regressor, takes_l2=False),
-    "PoissonRegressor": _Solver(
-        ("poisson",), lambda t: {"alpha": 2 * t.l2 / t.total, "solver": "newton-cholesky", "tol": 1e-8}, takes_l1=False
-    ),
+    "PoissonRegressor": _Solver(("poisson",), _poisson_regressor, l1_since=("PoissonRegressor", "l1_ratio")),
     "LinearSVC": _Solver(("hinge", "squared_hinge"), _linear_svc),
     "glum": _Solver(("logistic", "squared", "poisson"), _glum, takes_offset=True),
 }

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from corefit.arguments import checked_number
 from corefit.arrays import Floats
@@ -29,6 +34,7 @@ from corefit.parallel import serial_blas
 from corefit.penalties import ElasticNet, Penalty
 
 GAP_PER_TOL = 0.01  # scikit-learn's default tol of 1e-4 asks for corefit's default gap
+WIDENED_CELLS = 2**16  # float32 rows are turned into float64 this many numbers at a time, within the cache
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,28 @@ def inverse(c: Any) -> float:
     return 1 / float(c)
 
 
+def as_csr(coef: Any) -> Any:
+    """The coefficients as sparse rows, in the sparse class that scikit-learn is configured to return."""
+    rows = coef if sparse.issparse(coef) else np.atleast_2d(coef)
+    return sparse.csr_array(rows) if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix(rows)
+
+
+def as_dense(coef: Any) -> Floats:
+    return np.asarray(coef.toarray() if sparse.issparse(coef) else coef, float)
+
+
+def is_default(value: Any, default: float) -> bool:
+    """Whether a parameter was left alone, here or in a scikit-learn that is about to change it."""
+    if isinstance(value, str):
+        return value in ("deprecated", "warn")
+    return isinstance(value, numbers.Integral if isinstance(default, int) else numbers.Real) and value == default
+
+
+def solver_name(asked: Any, automatic: str = "newton-cholesky") -> Any:
+    """The value of `solver_`. Every name leads to corefit's own solver; "auto" takes the name most like it."""
+    return automatic if asked == "auto" else asked
+
+
 class Linear(BaseEstimator):
     """Every subclass has the parameters `fit_intercept`, `tol`, `random_state` and `size`."""
 
@@ -71,6 +99,17 @@ class Linear(BaseEstimator):
         """Keep the constructor's arguments as they are given."""
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle that is older than a parameter gets that parameter's default."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        super().__setstate__({one.name: one.default for one in parameters if one.default is not one.empty} | state)
+
+    def _checked(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        return Training.checked(self, X, y, sample_weight)
+
+    def _fit(self, rows: Training) -> Self:
+        raise NotImplementedError
 
     def _context(
         self, rows: Training, loss: Loss | str, class_weight: ClassWeight = None, strength: Strength | None = None
@@ -96,16 +135,32 @@ class Linear(BaseEstimator):
         with serial_blas():
             if start is None and self.size is not None:
                 start = context.block(auto(context, Request.checked(self.size)).rows)
-            solution, _ = fit_all(context, gap, coreset=start)
+            solution, _ = fit_all(context, gap, coreset=start, warm=self._warm(context))
         if solution.gap > max(gap, 1e-9):
             warn(
                 f"The fit stopped at an estimated gap of {solution.gap:.1e}, short of {gap:g}: {solution.stop_reason}."
             )
         return Fit(solution.beta, solution.gap, context.rows.scanner.passes)
 
+    def _warm(self, context: FitContext) -> Floats | None:
+        """Under `warm_start`, the parameters of the last fit, if they have the shape that this fit needs."""
+        if not (getattr(self, "warm_start", False) and hasattr(self, "coef_")):
+            return None
+        theta, encoding = np.atleast_2d(as_dense(self.coef_)).T, context.problem.encoding
+        if theta.shape != (encoding.width, encoding.outputs):
+            return None
+        intercepts = getattr(self, "intercept_", 0.0) if self.fit_intercept else 0.0
+        return np.vstack([theta, np.broadcast_to(intercepts, encoding.outputs)])
+
     def _linear(self, X: Any) -> Floats:
-        """float32 rows are multiplied as they are, not copied."""
-        return X @ self.coef_.T.astype(X.dtype, copy=False) + np.asarray(self.intercept_, float)
+        """X·θ + c in float64, whatever the type of X. Dense float32 rows are never copied whole."""
+        theta, intercepts = as_dense(self.coef_).T, np.asarray(self.intercept_, float)
+        if sparse.issparse(X) or X.dtype == np.float64:
+            return X @ theta + intercepts
+        z, step = np.empty((len(X), *theta.shape[1:])), max(WIDENED_CELLS // X.shape[1], 16)
+        for first in range(0, len(X), step):
+            z[first : first + step] = X[first : first + step].astype(float) @ theta
+        return z + intercepts
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -118,7 +173,12 @@ class Regressor(RegressorMixin, Linear):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Sets `coef_`, `intercept_`, `gap_` (estimated, on all rows) and `n_iter_` (the passes over the rows)."""
-        rows = Training.checked(self, X, y, sample_weight, y_numeric=True, multi_output=self._multi_output)
+        return self._fit(self._checked(X, y, sample_weight))
+
+    def _checked(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        return Training.checked(self, X, y, sample_weight, y_numeric=True, multi_output=self._multi_output)
+
+    def _fit(self, rows: Training) -> Self:
         with serial_blas():
             fits = self._fits(rows)
         beta = np.hstack([fit.beta for fit in fits])
@@ -155,7 +215,10 @@ class Classifier(ClassifierMixin, Linear):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Sets `classes_`, `coef_`, `intercept_`, `gap_` (estimated, on all rows) and `n_iter_` (the passes)."""
-        rows, self.classes_ = Training.checked(self, X, y, sample_weight).coded()
+        return self._fit(self._checked(X, y, sample_weight))
+
+    def _fit(self, rows: Training) -> Self:
+        rows, self.classes_ = rows.coded()
         with serial_blas():
             fits = self._fits(rows)
         self._hold(np.hstack([fit.beta for fit in fits]))
@@ -180,6 +243,44 @@ class Classifier(ClassifierMixin, Linear):
         if strangers and not all(label in asked for label in classes):
             raise unknown("class", strangers[0], map(repr, classes))
         return {code: asked.get(label, 1.0) for code, label in enumerate(classes)}
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, which saves memory if most coefficients are 0.
+
+        Returns
+        -------
+        self
+            The same estimator. Its predictions do not change.
+
+        Examples
+        --------
+        >>> from corefit.estimators import LogisticRegression
+        >>> model = LogisticRegression(l1_ratio=1).fit([[-3, 0], [3, 0]], [0, 1])
+        >>> model.sparsify().coef_.nnz
+        1
+        """
+        check_is_fitted(self)
+        self.coef_ = as_csr(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again, after `sparsify`.
+
+        Returns
+        -------
+        self
+            The same estimator. Its predictions do not change.
+
+        Examples
+        --------
+        >>> from corefit.estimators import LogisticRegression
+        >>> model = LogisticRegression().fit([[-3, 0], [3, 0]], [0, 1]).sparsify()
+        >>> type(model.densify().coef_).__name__
+        'ndarray'
+        """
+        check_is_fitted(self)
+        self.coef_ = as_dense(self.coef_)
+        return self
 
     def decision_function(self, X: Any) -> Floats:
         """For two classes, one score that favours the second; for more, a score for each."""

@@ -1,4 +1,4 @@
-"""Classifiers. With scikit-learn's C, the objective is C·Σ w·loss + penalty."""
+"""Classifiers. With scikit-learn's C, or its alpha = 1/C, the objective is C·Σ w·loss + penalty."""
 
 from __future__ import annotations
 
@@ -9,15 +9,23 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from corefit.arguments import checked_number
 from corefit.arrays import Floats
 from corefit.coresets.survey import FitContext
 from corefit.design.problem import Settings
 from corefit.engines.dataset import Dataset
-from corefit.errors import CorefitError, unknown
-from corefit.estimators.base import Classifier, Fit, Strength, inverse
+from corefit.errors import CorefitError, unknown, warn
+from corefit.estimators.base import Classifier, Fit, Strength, inverse, is_default, solver_name
 from corefit.estimators.inputs import Training, for_rows
 
 ABSENT = -1000.0  # the intercept of a class with no weight: its probability is 0
+
+
+def _warn_of_intercept(setting: str) -> None:
+    warn(
+        f"With {setting}, scikit-learn penalises the intercept. corefit never does, so the two models differ, "
+        "most where the rows are few or the penalty is strong. Leave that argument out to silence this warning."
+    )
 
 
 class Logistic(Classifier):
@@ -38,20 +46,18 @@ class Logistic(Classifier):
         return special.log_expit(z * [-1, 1]) if z.shape[1] == 1 else special.log_softmax(z, axis=1)
 
     def _logistic_context(self, rows: Training, strength: Strength | None = None) -> FitContext:
+        self.solver_ = solver_name(self.solver)
         if self.solver == "liblinear" and self.fit_intercept:
-            raise CorefitError(
-                "solver='liblinear' penalises the intercept, and corefit never does. "
-                "Leave solver out: every penalty works without it."
-            )
+            _warn_of_intercept("solver='liblinear'")
         loss = "logistic" if len(self.classes_) == 2 else "multinomial"
         return self._context(rows, loss, self._class_weights(), strength)
 
-    def _strength(self, c: Any, l1_ratio: Any) -> Strength:
+    def _strength(self, alpha: float, l1_ratio: Any) -> Strength:
         """scikit-learn's older `penalty` overrides `l1_ratio`."""
         ratios = {"deprecated": l1_ratio or 0.0, "elasticnet": l1_ratio, "l2": 0.0, "l1": 1.0, None: 0.0}
         if self.penalty not in ratios:
             raise unknown("penalty", self.penalty, ("l2", "l1", "elasticnet"))
-        return Strength.mixed(0.0 if self.penalty is None else inverse(c), ratios[self.penalty])
+        return Strength.mixed(0.0 if self.penalty is None else alpha, ratios[self.penalty])
 
     def _for_all_classes(self, context: FitContext, betas: Floats) -> Floats:
         """The last axis gets every class, and intercepts that add up to 0."""
@@ -66,18 +72,21 @@ class Logistic(Classifier):
 
 
 class LogisticRegression(Logistic):
-    """C·Σ w·log-loss + l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2, as in scikit-learn."""
+    """C·Σ w·log-loss + l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2, as in scikit-learn. Give C, or alpha = 1/C."""
 
     def __init__(
-        self, penalty: str | None = "deprecated", *, C: float = 1.0, l1_ratio: float | None = 0.0, dual: bool = False,
-        tol: float = 1e-4, fit_intercept: bool = True, intercept_scaling: float = 1, class_weight: Any = None,
-        random_state: Any = None, solver: str = "lbfgs", max_iter: int = 100, verbose: int = 0,
-        warm_start: bool = False, n_jobs: int | None = None, size: int | None = None,
+        self, penalty: str | None = "deprecated", *, alpha: float = 1.0, C: float = 1.0, l1_ratio: float | None = 0.0,
+        dual: bool = False, tol: float = 1e-4, fit_intercept: bool = True, intercept_scaling: float = 1,
+        class_weight: Any = None, random_state: Any = None, solver: str = "lbfgs", max_iter: int = 100,
+        verbose: int = 0, warm_start: bool = False, n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 
     def _fits(self, rows: Training) -> Sequence[Fit]:
-        strength = self._strength(self.C, self.l1_ratio)
+        if not (is_default(self.C, 1.0) or is_default(self.alpha, 1.0)):
+            raise CorefitError("You must set either 'alpha' or 'C', which is 1/alpha, but not both.")
+        alpha = checked_number("alpha", self.alpha) if is_default(self.C, 1.0) else inverse(self.C)
+        strength = self._strength(alpha, self.l1_ratio)
         context = self._logistic_context(rows, strength)
         fit = self._solve(context, strength)
         beta = self._for_all_classes(context, fit.beta)
@@ -127,7 +136,7 @@ class LinearSVC(OneVsRest):
             if getattr(self, name) not in known:
                 raise unknown(name, getattr(self, name), known)
         if self.intercept_scaling != 1 and self.fit_intercept:
-            raise CorefitError("intercept_scaling sets a penalty on the intercept, and corefit has none. Leave it out.")
+            _warn_of_intercept(f"intercept_scaling={self.intercept_scaling!r}")
         return self._against_rest(rows, self.loss, Strength.mixed(inverse(self.C), float(self.penalty == "l1")))
 
 
@@ -139,7 +148,7 @@ class SigmoidClassifier(OneVsRest):
 
     def __init__(
         self, *, C: float = 1.0, fit_intercept: bool = True, class_weight: Any = None, tol: float = 1e-4,
-        random_state: Any = None, size: int | None = None,
+        random_state: Any = None, n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from corefit.errors import CorefitError
 from corefit.fitting.driver import open_scanner, require_rows
 from corefit.io.roles import Roles
 from corefit.io.table import Table
+from corefit.parallel import cores
 
 FLOATS = [np.float64, np.float32]
 
@@ -32,6 +34,9 @@ class Training:
     X: Any
     y: Any
     weights: Any
+    engine: str | None = None
+    for_splitter: Mapping[str, Any] = field(default_factory=dict)  # such as `groups`
+    for_scorer: Mapping[str, Any] = field(default_factory=dict)  # such as `sample_weight`
 
     @staticmethod
     def checked(estimator: Any, X: Any, y: Any, sample_weight: Any, **rules: bool) -> Training:
@@ -45,7 +50,8 @@ class Training:
             sample_weight = _weights(sample_weight, X.shape[0])
         if WEIGHT in list(getattr(estimator, "feature_names_in_", ())):
             raise CorefitError(f"X holds a coreset's weights. Take {WEIGHT!r} out of X, and give it as sample_weight.")
-        return Training(X, y, sample_weight)
+        engine = _threads(getattr(estimator, "n_jobs", None))
+        return Training(X, y, sample_weight, None if is_collection(X) else engine)
 
     @property
     def is_remote(self) -> bool:
@@ -72,11 +78,21 @@ class Training:
         else:
             table = Table(self.X, missing="error")
         try:
-            return survey_for(aim, open_scanner(table, Roles(self.y, self.weights), None, False), settings, seed)
+            return survey_for(aim, open_scanner(table, Roles(self.y, self.weights), self.engine, False), settings, seed)
         except CorefitError:
             if not self.is_remote:
                 assert_all_finite(self.X, input_name="X")
             raise
+
+
+def _threads(n_jobs: Any) -> str | None:
+    """The engine for `n_jobs`. As in joblib, −1 is every core, −2 is all but one, and so on down to one thread."""
+    if n_jobs is None:
+        return None
+    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
+        raise CorefitError(f"n_jobs must be a whole number other than 0, or None for every core, not {n_jobs!r}.")
+    count = int(n_jobs)
+    return f"threads:{count if count > 0 else max(cores() + 1 + count, 1)}"
 
 
 def _lazy_target(y: Any, multi_output: bool) -> Any:

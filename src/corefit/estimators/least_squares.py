@@ -7,13 +7,15 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from corefit.arguments import checked_number
+from corefit.arrays import Floats
+from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError
-from corefit.estimators.base import Fit, Regressor, Strength
+from corefit.estimators.base import Fit, Regressor, Strength, as_csr, solver_name
 from corefit.estimators.inputs import Training
 from corefit.penalties import L1Squared
+from corefit.solvers.derivatives import Derivatives
 
 
 class Ridged(Regressor):
@@ -41,12 +43,45 @@ class Ridge(Ridged):
         self._remember(locals())
 
     def _fits(self, rows: Training) -> Sequence[Fit]:
+        self.solver_ = solver_name(self.solver, "cholesky")
         return self._ridges(rows, self.alpha)
 
 
 def elastic(alpha: Any, l1_ratio: Any) -> Strength:
     """From scikit-learn's alpha, which stands beside half the mean squared error."""
     return Strength.mixed(2 * checked_number("alpha", alpha), l1_ratio, per_weight=True)
+
+
+def with_dual_gap(context: FitContext, fit: Fit, alpha: float, l1_ratio: float) -> tuple[Fit, Any]:
+    """`fit` after one more pass, and each target's duality gap: a proved bound on its objective less the minimum.
+
+    The objective is the elastic net's, as scikit-learn scales it. The dual point is the centred residual, either as it
+    is or shrunk until no feature's pull exceeds the l1 penalty.
+    """
+    summary, theta = context.problem.summary, fit.beta[:-1]
+    sums = context.rows.run(Derivatives(context.problem.objective.loss, fit.beta, precise=True))
+    pulls, means = mean_products(context, sums.gradient)
+    l1, l2 = alpha * l1_ratio, alpha * (1 - l1_ratio)
+    common = means**2 / 2 + (l1 * np.abs(theta) + l2 * theta**2 / 2).sum(axis=0)
+    largest, along = np.abs(pulls).max(axis=0), (theta * pulls).sum(axis=0)
+    shrink = np.divide(l1, largest, out=np.ones_like(largest), where=largest > l1)
+    # The squared residuals of all targets together are at least those of each.
+    gaps = common - shrink * along + (1 - shrink) ** 2 * sums.value / (2 * summary.weight)
+    if l2 > 0:
+        gaps = np.minimum(gaps, common - along + (np.maximum(np.abs(pulls) - l1, 0) ** 2).sum(axis=0) / (2 * l2))
+    gaps = np.maximum(gaps, 0)  # a gap of 0 can round to just below it
+    return replace(fit, passes=context.rows.scanner.passes), gaps if len(gaps) > 1 else gaps[0]
+
+
+def mean_products(context: FitContext, gradient: Floats) -> tuple[Floats, Floats]:
+    """From the squared loss's gradient, the mean of each feature times the residual, and the residual's own mean.
+
+    With an intercept the residual is centred first. Without one, its mean counts as 0.
+    """
+    summary = context.problem.summary
+    products = -gradient / (2 * summary.weight)
+    means = context.problem.objective.fit_intercept * products[-1]
+    return products[:-1] - np.outer(summary.numbers.mean, means), means
 
 
 class ElasticNet(Regressor):
@@ -66,11 +101,14 @@ class ElasticNet(Regressor):
         return super().fit(X, y, sample_weight)
 
     @property
-    def sparse_coef_(self) -> sparse.csr_matrix:
-        return sparse.csr_matrix(self.coef_)
+    def sparse_coef_(self) -> Any:
+        return as_csr(self.coef_)
 
-    def _terms(self) -> tuple[str, Strength]:
-        return "squared", elastic(self.alpha, self.l1_ratio)
+    def _fits(self, rows: Training) -> Sequence[Fit]:
+        strength = elastic(self.alpha, self.l1_ratio)
+        context = self._context(rows, "squared", strength=strength)
+        fit, self.dual_gap_ = with_dual_gap(context, self._solve(context, strength), self.alpha, self.l1_ratio)
+        return [fit]
 
 
 class Lasso(ElasticNet):
@@ -91,7 +129,7 @@ class ModifiedLasso(Regressor):
 
     def __init__(
         self, alpha: float = 1.0, *, fit_intercept: bool = True, tol: float = 1e-4, random_state: Any = None,
-        size: int | None = None,
+        n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 

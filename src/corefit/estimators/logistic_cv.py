@@ -1,4 +1,4 @@
-"""Logistic regression that chooses its own C."""
+"""Logistic regression that chooses its own penalty."""
 
 from __future__ import annotations
 
@@ -10,19 +10,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import linear_model
 from sklearn.metrics import get_scorer, log_loss
 
-from corefit.arguments import checked_count
-from corefit.arrays import Floats
+from corefit.arguments import checked_count, checked_number
+from corefit.arrays import Floats, Integers
 from corefit.coresets.method import Request
-from corefit.estimators.base import Fit
+from corefit.errors import CorefitError
+from corefit.estimators.base import Fit, inverse, is_default
 from corefit.estimators.classifiers import Logistic
 from corefit.estimators.inputs import Training, measured
-from corefit.estimators.splits import means, schemes_for, scored
+from corefit.estimators.scorers import accepted, best_of, scored
+from corefit.estimators.splits import CrossValidated, means, schemes_for
 from corefit.selection.validation import Trained, mistakes, train
 
+# scikit-learn is changing several defaults. A parameter left at "warn" means what it means in the installed version.
+INSTALLED = linear_model.LogisticRegressionCV().get_params()
 
-class LogisticRegressionCV(Logistic):
+
+class LogisticRegressionCV(CrossValidated, Logistic):
     """As in scikit-learn. Each fold trains on a coreset, and is scored on its real validation rows.
 
     Accuracy, the default, and `scoring="neg_log_loss"` take one pass for all candidates. With `refit=False` the
@@ -30,7 +36,7 @@ class LogisticRegressionCV(Logistic):
     """
 
     def __init__(
-        self, *, Cs: Any = 10, l1_ratios: Any = "warn", fit_intercept: bool = True, cv: Any = None,
+        self, *, alphas: Any = 10, Cs: Any = 10, l1_ratios: Any = "warn", fit_intercept: bool = True, cv: Any = None,
         dual: bool = False, penalty: str = "deprecated", scoring: Any = "warn", solver: str = "lbfgs",
         tol: float = 1e-4, max_iter: int = 100, class_weight: Any = None, n_jobs: int | None = None,
         verbose: int = 0, refit: bool = True, intercept_scaling: float = 1.0, random_state: Any = None,
@@ -38,26 +44,55 @@ class LogisticRegressionCV(Logistic):
     ) -> None:  # fmt: skip
         self._remember(locals())
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """By `scoring`."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **score_params: Any) -> float:
+        """By `scoring`. With metadata routing, the scorer gets those of `score_params` that it requests."""
+        _, params = self._routed("score", sample_weight, score_params)
         if self._scoring == "accuracy":
             return super().score(X, y, sample_weight)
         if self._scoring == "neg_log_loss":
             return -measured(partial(log_loss, labels=self.classes_), y, self.predict_proba(X), sample_weight)
-        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(get_scorer(self._scoring)(self, X, y, **weighted))
+        scorer = get_scorer(self._scoring)
+        return float(scorer(self, X, y, **accepted(scorer, params)))
 
     @property
     def _scoring(self) -> Any:
-        return "accuracy" if self.scoring in (None, "warn") else self.scoring
+        scoring = INSTALLED["scoring"] if self.scoring == "warn" else self.scoring
+        return "accuracy" if scoring in (None, "warn") else scoring
+
+    @property
+    def _is_legacy(self) -> bool:
+        """Whether the attributes have the layout that was the default before scikit-learn 1.10."""
+        if isinstance(self.use_legacy_attributes, str):
+            return bool(INSTALLED.get("use_legacy_attributes") == "warn")
+        return self.use_legacy_attributes
+
+    def _ratios(self) -> list[float] | None:
+        """The values of l1_ratio to try, or None where `penalty` alone decides."""
+        ratios = self.l1_ratios
+        if isinstance(ratios, str) and self.penalty == "deprecated":
+            ratios = INSTALLED["l1_ratios"]
+        return None if ratios is None or isinstance(ratios, str) else np.ravel(ratios).tolist()
+
+    def _grid(self) -> tuple[Floats, Floats]:
+        """The values of alpha to try, and the same as values of C."""
+        if not (is_default(self.Cs, 10) or is_default(self.alphas, 10)):
+            raise CorefitError("You must set either 'alphas' or 'Cs', which are 1/alphas, but not both.")
+        if isinstance(self.alphas, numbers.Integral) and is_default(self.Cs, 10):
+            count = checked_count("alphas", self.alphas)
+            return np.logspace(4, -4, count), np.logspace(-4, 4, count)
+        if is_default(self.Cs, 10):
+            alphas = np.array([checked_number("alphas", alpha) for alpha in np.ravel(self.alphas).tolist()])
+            return alphas, _reciprocal(alphas)
+        several = not isinstance(self.Cs, numbers.Integral)
+        cs = np.array(self.Cs, float).ravel() if several else np.logspace(-4, 4, checked_count("Cs", self.Cs))
+        return np.array([inverse(c) for c in cs.tolist()]), cs
 
     def _fits(self, rows: Training) -> Sequence[Fit]:
-        several = not isinstance(self.Cs, numbers.Integral)
-        self.Cs_ = np.array(self.Cs, float).ravel() if several else np.logspace(-4, 4, checked_count("Cs", self.Cs))
-        mixed = self.l1_ratios is not None and not isinstance(self.l1_ratios, str)
-        ratios = np.ravel(self.l1_ratios).tolist() if mixed else [None]
+        (self.alphas_, self.Cs_), given = self._grid(), self._ratios()
+        mixed = given is not None
+        ratios: Sequence[float | None] = [None] if given is None else given
         checked_count("The number of candidates", len(self.Cs_) * len(ratios))
-        strengths = [self._strength(c, ratio) for c in self.Cs_ for ratio in ratios]
+        strengths = [self._strength(alpha, ratio) for alpha in self.alphas_.tolist() for ratio in ratios]
         context = self._logistic_context(rows)
         order = np.lexsort((self.Cs_.repeat(len(ratios)), np.tile(np.arange(len(ratios)), len(self.Cs_))))
         candidates = [strengths[at].objective(context) for at in order]
@@ -66,17 +101,25 @@ class LogisticRegressionCV(Logistic):
         scores = self._validated(rows, trained)[:, np.argsort(order)]
         betas = self._for_all_classes(context, trained.betas)[:, np.argsort(order)]
         if self.refit:
-            best = np.argmax(scores.sum(axis=0), keepdims=True)
+            best = best_of(scores.sum(axis=0, keepdims=True), axis=1)
             fit = self._solve(context, strengths[best[0]], trained.sample)
             fit = replace(fit, beta=self._for_all_classes(context, fit.beta))
         else:
-            best = scores.argmax(axis=1)
+            best = best_of(scores, axis=1)
             fit = Fit(betas[np.arange(len(best)), best].mean(axis=0), math.nan, context.rows.scanner.passes)
         self.l1_ratios_ = np.array(ratios)
-        self.C_: Any = float(self.Cs_[best // len(ratios)].mean())
+        self._keep_choice(best // len(ratios))
         self.l1_ratio_: Any = self.l1_ratios_[best % len(ratios)].mean() if mixed else float(self.penalty == "l1")
         self._lay_out(scores, betas, mixed)
         return [fit]
+
+    def _keep_choice(self, chosen: Integers) -> None:
+        """Set `alpha_` and `C_`. Several choices are averaged on the scale in which the grid is stated."""
+        by_alpha = is_default(self.Cs, 10) and ("alphas" in INSTALLED or not is_default(self.alphas, 10))
+        mean = float((self.alphas_ if by_alpha else self.Cs_)[chosen].mean())
+        other = float((self.Cs_ if by_alpha else self.alphas_)[chosen[0]] if len(chosen) == 1 else _reciprocal(mean))
+        self.alpha_: Any = mean if by_alpha else other
+        self.C_: Any = other if by_alpha else mean
 
     def _validated(self, rows: Training, trained: Trained) -> Floats:
         if self._scoring == "accuracy":
@@ -93,14 +136,20 @@ class LogisticRegressionCV(Logistic):
         scores, paths = scores.reshape(grid), paths.reshape(*grid, *paths.shape[2:])
         self.scores_: Any = scores.swapaxes(1, 2)
         self.coefs_paths_: Any = paths.swapaxes(1, 2)
-        if self.use_legacy_attributes:
+        if self._is_legacy:
             labels, ratio = self.classes_[-betas.shape[3] :], slice(None) if mixed else 0
             self.scores_ = dict.fromkeys(labels, scores[:, :, ratio])
             self.coefs_paths_ = {label: paths[:, :, ratio, k] for k, label in enumerate(labels)}
-            self.C_ = np.full(len(labels), self.C_)
+            self.alpha_, self.C_ = np.full(len(labels), self.alpha_), np.full(len(labels), self.C_)
             self.l1_ratio_ = np.full(len(labels), self.l1_ratio_ if mixed else None)
 
     def _iterations(self, passes: int) -> Any:
-        if self.use_legacy_attributes:
+        if self._is_legacy:
             return np.full((1, *self.scores_[self.classes_[-1]].shape), passes)
         return np.full(self.scores_.shape, passes)
+
+
+def _reciprocal(values: Any) -> Floats:
+    """From alpha to C or back, where an alpha of 0 is an infinite C."""
+    with np.errstate(divide="ignore"):
+        return np.divide(1.0, values)

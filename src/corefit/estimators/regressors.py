@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,8 @@ from sklearn.utils import Tags
 
 from corefit.arguments import checked_number
 from corefit.arrays import Floats
-from corefit.estimators.base import Regressor, Strength
-from corefit.estimators.inputs import measured
+from corefit.estimators.base import Fit, Regressor, Strength, solver_name
+from corefit.estimators.inputs import Training, measured
 from corefit.losses import Lp, Quantile
 from corefit.losses.base import Loss
 from corefit.penalties import as_penalty
@@ -34,20 +35,24 @@ class QuantileRegressor(Regressor):
 
 
 class PoissonRegressor(Regressor):
-    """Σ w·deviance/(2·Σ w) + alpha·‖θ‖²/2 with a log link, as in scikit-learn.
+    """Σ w·deviance/(2·Σ w) + alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2) with a log link, as in scikit-learn.
 
     With an exposure, fit counts divided by it and pass it as `sample_weight`.
     """
 
     def __init__(
-        self, *, alpha: float = 1.0, fit_intercept: bool = True, solver: str = "lbfgs", max_iter: int = 100,
-        tol: float = 1e-4, warm_start: bool = False, verbose: int = 0, random_state: Any = None,
+        self, *, alpha: float = 1.0, l1_ratio: float = 0.0, fit_intercept: bool = True, solver: str = "lbfgs",
+        max_iter: int = 100, tol: float = 1e-4, warm_start: bool = False, verbose: int = 0, random_state: Any = None,
         size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 
+    def _fits(self, rows: Training) -> Sequence[Fit]:
+        self.solver_ = solver_name(self.solver)
+        return super()._fits(rows)
+
     def _terms(self) -> tuple[str, Strength]:
-        return "poisson", Strength.mixed(checked_number("alpha", self.alpha), 0.0, per_weight=True)
+        return "poisson", Strength.mixed(checked_number("alpha", self.alpha), self.l1_ratio, per_weight=True)
 
     def _predicted(self, X: Any) -> Floats:
         return np.exp(self._linear(X))
@@ -69,7 +74,7 @@ class LpRegressor(Regressor):
 
     def __init__(
         self, p: float = 1.0, *, alpha: float = 1.0, penalty: str = "lp", fit_intercept: bool = True,
-        tol: float = 1e-4, random_state: Any = None, size: int | None = None,
+        tol: float = 1e-4, random_state: Any = None, n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 

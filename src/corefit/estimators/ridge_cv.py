@@ -17,12 +17,13 @@ from corefit.errors import CorefitError
 from corefit.estimators.base import Fit, Strength
 from corefit.estimators.inputs import Training
 from corefit.estimators.least_squares import Ridged
-from corefit.estimators.splits import means, schemes_for, scored
+from corefit.estimators.scorers import accepted, best_of, scored
+from corefit.estimators.splits import CrossValidated, means, schemes_for
 from corefit.selection.leave_one_out import leave_one_out
 from corefit.selection.validation import train
 
 
-class RidgeCV(Ridged):
+class RidgeCV(CrossValidated, Ridged):
     """As in scikit-learn: exact leave-one-out errors by default, or with `cv` the folds' mean R²."""
 
     def __init__(
@@ -41,7 +42,7 @@ class RidgeCV(Ridged):
             raise CorefitError("Leave-one-out needs every alpha to be above 0. Leave 0 out, or give cv.")
         context = self._context(rows, "squared")
         scores = self._left_out(rows, context, alphas) if self.cv is None else self._folded(rows, context, alphas)
-        self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
+        self.alpha_, self.best_score_ = alphas[best_of(scores)], np.fmax.reduce(scores)
         if scores.ndim > 1:
             return self._ridges(rows, self.alpha_)
         return [self._solve(context, Strength.mixed(2 * self.alpha_, 0.0))]
@@ -61,10 +62,11 @@ class RidgeCV(Ridged):
                 self.cv_results_ = results if rows.y.ndim > 1 else results[:, 0]
         if self.scoring is None:
             return -(found.errors if apart else found.errors.mean(axis=1)) / context.count
-        scorer, weighted = get_scorer(self.scoring), {} if rows.weights is None else {"sample_weight": rows.weights}
+        scorer = get_scorer(self.scoring)
+        params = accepted(scorer, rows.for_scorer)
         columns = range(y.shape[1]) if apart else [slice(None) if rows.y.ndim > 1 else 0]
         scores = [
-            [scorer(_Echo(), results[:, k, at], y[:, k, 0], **weighted) for k in columns] for at in range(len(alphas))
+            [scorer(_Echo(), results[:, k, at], y[:, k, 0], **params) for k in columns] for at in range(len(alphas))
         ]
         return np.array(scores) if apart else np.ravel(scores)
 

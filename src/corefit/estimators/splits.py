@@ -1,23 +1,81 @@
-"""scikit-learn's `cv` and `scoring`, in terms of passes."""
+"""scikit-learn's `cv` in terms of passes, and the metadata that goes to its splitter and its scorer."""
 
 from __future__ import annotations
 
-import copy
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from sklearn import get_config
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from corefit.arguments import checked_count
 from corefit.arrays import Floats, Integers
 from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError
+from corefit.estimators.base import Linear
 from corefit.estimators.inputs import Training
 from corefit.selection.folds import UNUSED, Folds, GivenFolds, RandomFolds
-from corefit.selection.validation import Trained
+
+
+class CrossValidated(Linear):
+    """An estimator with the parameter `cv`, and perhaps `scoring`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Choose the penalty by cross-validation, and fit it.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            The rows, their targets and their weights, as in scikit-learn.
+        **params
+            `groups`, for a splitter such as `GroupKFold`. With scikit-learn's metadata routing switched on, also
+            whatever else the splitter or the scorer requests.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sklearn.model_selection import LeaveOneGroupOut
+        >>> from corefit.estimators import LassoCV
+        >>> model = LassoCV(alphas=[0.01, 10], cv=LeaveOneGroupOut())
+        >>> model.fit([[1], [2], [3], [4]], [2, 4, 6, 8], groups=["a", "a", "b", "b"]).alpha_
+        0.01
+        """
+        rows = self._checked(X, y, sample_weight)
+        for_splitter, for_scorer = self._routed("fit", rows.weights, params)
+        if for_splitter and not hasattr(self.cv, "split"):
+            raise CorefitError("groups needs a splitter that keeps each group together. Give cv=GroupKFold().")
+        return self._fit(replace(rows, for_splitter=for_splitter, for_scorer=for_scorer))
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where scikit-learn's metadata goes: to the splitter, and to a scorer that is given as an object."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        if callable(getattr(self, "scoring", None)):
+            scoring = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+            router.add(scorer=self.scoring, method_mapping=scoring)
+        return router
+
+    def _routed(self, method: str, weights: Any, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments of the splitter and of the scorer. A scorer that can make no request gets the weights."""
+        weighted = {} if weights is None else {"sample_weight": weights}
+        given = {name: value for name, value in params.items() if value is not None}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **weighted, **given)
+            for_scorer = routed["scorer"]["score"] if callable(getattr(self, "scoring", None)) else weighted
+            return dict(routed["splitter"]["split"]) if method == "fit" else {}, dict(for_scorer)
+        if others := sorted(params.keys() - ({"groups"} if method == "fit" else set())):
+            raise CorefitError(
+                f"Passing {others[0]!r} to {type(self).__name__}.{method} is only supported if "
+                "enable_metadata_routing=True. Set that with sklearn.set_config, or leave the argument out."
+            )
+        return given, weighted
 
 
 def schemes_for(cv: Any, rows: Training, context: FitContext, classified: bool) -> list[Folds]:
@@ -32,7 +90,7 @@ def schemes_for(cv: Any, rows: Training, context: FitContext, classified: bool) 
             return [GivenFolds(count, _in_order(strata, count))]
     elif rows.is_remote:
         raise CorefitError("For a Dask collection, cv must be a number of folds.")
-    splits = list(check_cv(cv, rows.y, classifier=classified).split(rows.X, rows.y))
+    splits = check_cv(cv, rows.y, classifier=classified).split(rows.X, rows.y, **rows.for_splitter)
     return _schemes([_roles(train, test, len(rows.y)) for train, test in splits])
 
 
@@ -79,22 +137,3 @@ def means(sums: Floats, weights: Floats) -> Floats:
     if not (weights > 1e-90).all():
         raise CorefitError("A split has no validation row with any weight. Use more rows, or other folds.")
     return sums / weights[:, None]
-
-
-def scored(
-    scoring: Any, estimator: Any, hold: Callable[[Any, Floats], None], rows: Training, trained: Trained
-) -> Floats:
-    """splits × candidates, by any scorer. It is called for each fit, on a copy of `estimator` told to `hold` it."""
-    if rows.is_remote:
-        raise CorefitError(f"scoring={scoring!r} needs the rows in memory. For a Dask collection, leave scoring out.")
-    scorer, model = get_scorer(scoring), copy.copy(estimator)
-    vars(model).pop("feature_names_in_", None)
-    masks = (folds.folds == k for folds in trained.schemes if isinstance(folds, GivenFolds) for k in range(folds.count))
-    scores = np.empty(trained.betas.shape[:2])
-    for split, mask in enumerate(masks):
-        y = model.classes_[rows.y[mask]] if hasattr(model, "classes_") else rows.y[mask]
-        X, weighted = rows.X[mask], {} if rows.weights is None else {"sample_weight": rows.weights[mask]}
-        for candidate, beta in enumerate(trained.betas[split]):
-            hold(model, beta)
-            scores[split, candidate] = scorer(model, X, y, **weighted)
-    return scores

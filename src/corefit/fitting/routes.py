@@ -13,7 +13,7 @@ from corefit.coresets.survey import FitContext
 from corefit.design.encoded import EncodedBatch
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.plan import MAX_DENSE, FitPlan, Route
-from corefit.solvers.derivatives import Derivatives
+from corefit.solvers.derivatives import Derivatives, Values
 from corefit.solvers.gram import Centring
 from corefit.solvers.hessian import Hessian, hessian_of
 from corefit.solvers.newton import Goal, Solution, broad_width, minimise, null_beta, solve
@@ -23,21 +23,38 @@ SHORT_STEP = 1e-3  # the share of the objective that a step may gain while the H
 
 
 def fit_all(
-    context: FitContext, tol: float, max_passes: float = math.inf, coreset: EncodedBatch | None = None
+    context: FitContext,
+    tol: float,
+    max_passes: float = math.inf,
+    coreset: EncodedBatch | None = None,
+    warm: Floats | None = None,
 ) -> tuple[Solution, str]:
     """Return the solution on all rows, and what it started from: "calibrated", "direct", or a given `coreset`.
 
-    `max_passes` counts those made so far.
+    `max_passes` counts those made so far. `warm` holds the parameters of an earlier fit. They are the start if they
+    beat a constant, and neither the caller nor the survey has a sample to start from.
     """
     objective, plan = context.problem.objective, context.plan(None, tol, max_passes)
     logging.getLogger("corefit").info("%s: %s", context.rows.shape, plan if coreset is None else "from a coreset")
     if coreset is not None:
         return finish(context, coreset, solve(objective, coreset, tol / 100), tol, max_passes), "coreset"
+    if warm is not None and not _beats_constant(context, warm):
+        warm = None
     if plan.route is Route.IN_MEMORY:
-        return solve(objective, context.gather(), tol / 2, whole=True), "direct"
+        return solve(objective, context.gather(), tol / 2, warm, whole=True), "direct"
+    if warm is not None and context.reservoir is None:
+        return minimise(objective, context.rows, context.pilot, warm, _goal(context, tol, max_passes)), "direct"
     if plan.route is Route.NEWTON:
         return _from_pilot(context, tol, max_passes), "direct"
     return _from_reservoir(context, plan, tol, max_passes), "calibrated"
+
+
+def _beats_constant(context: FitContext, beta: Floats) -> bool:
+    """Say whether `beta` has a lower objective on the pilot than the best constant. A fit of other data may not."""
+    objective = context.problem.objective
+    with np.errstate(over="ignore", invalid="ignore"):
+        own, null = context.pilot.run(Values(objective.loss, [beta, null_beta(objective, context.pilot)]))
+    return bool(own + objective.penalty_value(beta) < null)
 
 
 def _from_pilot(context: FitContext, tol: float, max_passes: float) -> Solution:

@@ -1,0 +1,86 @@
+"""Any of scikit-learn's scorers, called for each fit of a cross-validation."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from corefit.arrays import Floats
+from corefit.errors import CorefitError, warn
+from corefit.estimators.inputs import Training
+from corefit.selection.folds import GivenFolds
+from corefit.selection.validation import Trained
+
+
+def scored(
+    scoring: Any, estimator: Any, hold: Callable[[Any, Floats], None], rows: Training, trained: Trained
+) -> Floats:
+    """splits × candidates, by any scorer. It is called for each fit, on a copy of `estimator` told to `hold` it."""
+    if rows.is_remote:
+        raise CorefitError(f"scoring={scoring!r} needs the rows in memory. For a Dask collection, leave scoring out.")
+    scorer, model = get_scorer(scoring), copy.copy(estimator)
+    vars(model).pop("feature_names_in_", None)
+    classes, params = getattr(model, "classes_", None), accepted(scorer, rows.for_scorer)
+    if classes is not None:
+        scorer = _with_classes(scorer, classes)
+    masks = (folds.folds == k for folds in trained.schemes if isinstance(folds, GivenFolds) for k in range(folds.count))
+    scores = np.empty(trained.betas.shape[:2])
+    for split, mask in enumerate(masks):
+        X, y = rows.X[mask], rows.y[mask] if classes is None else classes[rows.y[mask]]
+        own = {name: _of_rows(value, mask) for name, value in params.items()}
+        for candidate, beta in enumerate(trained.betas[split]):
+            hold(model, beta)
+            scores[split, candidate] = scorer(model, X, y, **own)
+    return scores
+
+
+def accepted(scorer: Any, params: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`params`, less the weights if the scorer's metric takes none. The user is then warned."""
+    taken = _parameters(scorer)
+    if (
+        "sample_weight" not in params
+        or "sample_weight" in taken
+        or any(p.kind == p.VAR_KEYWORD for p in taken.values())
+    ):
+        return params
+    warn(f"The scorer {scorer!r} takes no sample_weight, so the fits are weighted and their scores are not.")
+    return {name: value for name, value in params.items() if name != "sample_weight"}
+
+
+def best_of(scores: Floats, axis: int = 0) -> Any:
+    """The position of the first highest score. A score of NaN never beats a number."""
+    if np.isnan(scores).all(axis=axis).any():
+        warn(
+            "The score of every candidate is NaN, so the first is taken. A split probably has too few rows, or lacks "
+            "a class, for this scoring. Use fewer folds, or another scoring."
+        )
+    return np.where(np.isnan(scores), -np.inf, scores).argmax(axis=axis)
+
+
+def _parameters(scorer: Any) -> Mapping[str, inspect.Parameter]:
+    """Those of the metric that `make_scorer` wrapped, or else of the scorer itself."""
+    return inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+
+
+def _with_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """A scorer whose metric is told every class, since a fold may lack one, and which of two is the positive one."""
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    taken, told = _parameters(scorer), dict[str, Any]()
+    if "labels" in taken:
+        told["labels"] = classes
+    if "pos_label" in taken and len(classes) == 2 and (told or 1 not in classes.tolist()):
+        told["pos_label"] = classes[-1]
+    scorer = copy.copy(scorer)
+    scorer._kwargs = told | scorer._kwargs
+    return scorer
+
+
+def _of_rows(value: Any, mask: np.ndarray) -> Any:
+    """Metadata with an entry for each row is cut to the rows of `mask`. Any other goes to the scorer whole."""
+    return np.asarray(value)[mask] if np.shape(value)[:1] == mask.shape else value
