@@ -49,7 +49,10 @@ def register() -> None:
     """Put an empty stand-in for each old module in `sys.modules`. Nothing is imported until a pickle asks."""
     for path in (*PACKAGES, *MOVED):
         module = ModuleType(f"corefit.{path}")
-        vars(module).update({"__path__": []} if path in PACKAGES else {"__getattr__": partial(_find, MOVED[path])})
+        if path in PACKAGES:
+            module.__path__ = []
+        else:
+            vars(module)["__getattr__"] = partial(_find, MOVED[path])
         sys.modules.setdefault(module.__name__, module)
 
 
