@@ -50,6 +50,7 @@ def build(
     seed: int | None = None,
     engine: str | None = None,
     progress: bool = False,
+    memory: float | str | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
     replace: bool | None = None,
@@ -60,6 +61,9 @@ def build(
     `data` is an array, a frame, a path or glob, or a `Table`. `target`, `weights`, `offset` and `exposure` are each
     a column, an SQL expression or an array. The default `size` is 50 rows for each parameter, and at least 1,000.
     A list for `alpha` gives one coreset for that whole range. The path "-" is standard input, which is read once.
+
+    `memory`, in bytes or as "2GB", is how much may be used to keep decoded rows between passes: 512 MB by default.
+    Beyond it, Parquet is decoded again for each pass, and parsed text waits in a temporary file.
     """
     if _is_auto(alpha):
         raise CorefitError("build cannot choose alpha. Use fit(alpha='auto'), or give a list: a range to serve.")
@@ -71,7 +75,8 @@ def build(
 
         return build_once(data, roles, settings, request, method, seed, progress)
     with serial_blas():
-        context = open_context(open_scanner(data, roles, engine, progress), settings, seed, _aim(construct, request))
+        scanner = open_scanner(data, roles, engine, progress, memory, keeps_rows=True)
+        context = open_context(scanner, settings, seed, _aim(construct, request))
         chosen = select(construct, context, request)
     inputs = context.rows.scanner.reading.sources
     return Coreset(
@@ -102,6 +107,7 @@ def fit(
     seed: int | None = None,
     engine: str | None = None,
     progress: bool = False,
+    memory: float | str | None = None,
 ) -> Model:
     """The model whose objective on all rows is within a factor 1 + `tol` of the minimum, by an estimate.
 
@@ -120,7 +126,7 @@ def fit(
     split, seed = None if holdout is None else Holdout.checked(holdout), checked_seed(seed)
     most = _checked_passes(max_passes, least=1 + 3 * bool(folds) + 2 * bool(split and split.last))
     with serial_blas():
-        scanner = open_scanner(data, Roles(target, weights, offset, exposure), engine, progress)
+        scanner = open_scanner(data, Roles(target, weights, offset, exposure), engine, progress, memory)
         if split:
             scanner, held = split.split(scanner, seed)
         aim = None if folds else _aim(construct, request, tol)
@@ -160,6 +166,7 @@ def fit_path(
     seed: int | None = None,
     engine: str | None = None,
     progress: bool = False,
+    memory: float | str | None = None,
 ) -> list[Model]:
     """A model for each alpha, in the order given, each within `tol` as if `fit` had made it.
 
@@ -172,7 +179,7 @@ def fit_path(
     )
     tol, most, size = checked_number("tol", tol), _checked_passes(max_passes, least=2), Request.checked(size).size
     with serial_blas():
-        scanner = open_scanner(data, Roles(target, weights, offset, exposure), engine, progress)
+        scanner = open_scanner(data, Roles(target, weights, offset, exposure), engine, progress, memory)
         context = open_context(scanner, settings, checked_seed(seed))
         context.problem.require_classes()
         alphas = alphas or default_alphas(context)

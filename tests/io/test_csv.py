@@ -13,7 +13,6 @@ import pyarrow as pa
 import pytest
 
 from corefit.errors import CorefitError, CorefitWarning
-from corefit.io import spool
 from corefit.io.formats import text as chunks
 from corefit.io.table import Table
 
@@ -191,7 +190,7 @@ def test_a_quote_inside_a_cell_is_text(read, write, small_chunks):
 
 
 def test_spooled_and_lazy_parts_agree_and_pickle(read, write, small_chunks, monkeypatch, tmp_path):
-    monkeypatch.setattr(spool, "MEMORY_BYTES", 2000)
+    monkeypatch.setattr("corefit.io.budget.DEFAULT_MEMORY", 2000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     table = Table(write("a,y\n" + "".join(f"{row}.5,{row % 2}\n" for row in range(900))), where="a > 100")
     spooled, lazy = read(table, "y"), read(table, "y", spool=False)
@@ -199,7 +198,7 @@ def test_spooled_and_lazy_parts_agree_and_pickle(read, write, small_chunks, monk
     for rows in (spooled, lazy):
         assert rows.positions == list(range(100, 900))
         parts = pickle.loads(pickle.dumps(rows.reading.partitions))
-        again = np.concatenate([batch.numbers[:, 0] for part in parts for batch in part.batches()])
+        again = np.concatenate([np.asarray(batch.numbers)[:, 0] for part in parts for batch in part.batches()])
         assert rows["a"] == again.tolist() == [row + 0.5 for row in range(100, 900)]
     assert list(tmp_path.glob("corefit-*"))
     del spooled

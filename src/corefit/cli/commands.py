@@ -39,6 +39,7 @@ def fit(
     running: options.Running,
     sampling: options.Sampling,
     output: Annotated[str | None, options.option("FILE", "Save the model, as JSON.", "--output", "-o")] = None,
+    memory: options.Memory = None,
     summary: options.FullSummary = False,
     as_json: options.Json = False,
 ) -> None:
@@ -63,7 +64,7 @@ def fit(
     else:
         table = table_of(data, columns, reading, if_coreset="Fit it alone, or join coresets with corefit merge first.")
         with started(running) as engine:
-            model = api.fit(table, **arguments, **engine)
+            model = api.fit(table, **arguments, **engine, memory=memory)
     if output is not None:
         model.save(output)
     show_model(model, as_json=as_json, summary=summary, saved=output)
@@ -137,6 +138,7 @@ def evaluate(
     by: Annotated[str | None, options.option("COLUMN", "Also give the metrics for each of its values.")] = None,
     prove: Annotated[bool, options.option(None, "Prove a bound on the gap, on the training rows.", "--prove")] = False,
     html: Annotated[str | None, options.option("FILE", "Write a report with plots, as one page.")] = None,
+    memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on a table.
@@ -153,7 +155,9 @@ def evaluate(
     table = table_of(data, reading, if_coreset="Its rows were chosen to fit, so measure the model on real rows.")
     check_output(html, [model, *data])
     with started(running) as engine:
-        arguments: dict[str, Any] = target.arguments() | offsets.arguments() | engine | {"by": by, "prove": prove}
+        arguments: dict[str, Any] = (
+            target.arguments() | offsets.arguments() | engine | {"by": by, "prove": prove, "memory": memory}
+        )
         if html is None:
             result = evaluate(fitted, table, **arguments)
         else:
@@ -181,6 +185,7 @@ def build(
     running: options.Running,
     sampling: options.Sampling,
     proof: options.Proof,
+    memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
     """Shrink a table to a coreset, to fit or merge later.
@@ -199,7 +204,7 @@ def build(
     table = table_of(data, columns, reading, if_coreset="To make it smaller, use corefit merge with --size.")
     check_coreset_output(output, data)
     with started(running) as engine:
-        coreset = api.build(table, **arguments, **proof.arguments(), **engine)
+        coreset = api.build(table, **arguments, **proof.arguments(), **engine, memory=memory)
     coreset.save(output)
     show_coreset(coreset, as_json=as_json, saved=output)
 

@@ -133,6 +133,7 @@ Data = Annotated[list[str], argument("DATA", "CSV, Parquet, Arrow, LIBSVM or .np
 SavedModel = Annotated[str, argument("MODEL", "A model that fit saved.")]
 Json = Annotated[bool, option(None, "Print the result as JSON.", "--json")]
 FullSummary = Annotated[bool, option(None, "Show every coefficient, with its standard error.", "--summary")]
+Memory = Annotated[Text, _running("SIZE", "For keeping decoded rows between passes, such as 2GB. Default: 512MB.")]
 Seed = Annotated[int | None, _coreset("N", "Makes the choice of rows repeatable.")]
 Size = Annotated[int | None, _coreset("ROWS", "The most rows. Default: 50 a parameter, and at least 1000.")]
 

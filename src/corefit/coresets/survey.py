@@ -109,7 +109,9 @@ def _every_row(reading: Reading, summary: DataSummary) -> RawBatch:
 
 def _pilot_alone(scanner: Scanner, task: Survey, summary: DataSummary) -> Surveyed:
     """Draw the pilot that the survey would have drawn, above thresholds that a few more rows than are wanted exceed."""
-    totals: dict[Label | None, float] = {None: summary.weight} if summary.labels is None else {**summary.labels}
+    totals: dict[Label | None, float] = (
+        {None: summary.weight} if summary.labels is None else dict(summary.labels.items())
+    )
     size = stratum_size(task.pilot_size, len(totals))
     floors = {label: total / (size + 6 * math.sqrt(size)) for label, total in totals.items()}
     floors = {label: floor * (floor * summary.rows > 2 * summary.weight) for label, floor in floors.items()}

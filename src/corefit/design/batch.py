@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from corefit.arrays import Array, Floats, Integers, namespace, to_device_of, to_host
-from corefit.design.columns import Columns
+from corefit.design.columns import Columns, as_array
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -76,15 +76,17 @@ class RawBatch:
 
     @property
     def nbytes(self) -> int:
-        """The memory that these rows keep alive on the host, or somewhat more."""
+        """The memory that these rows keep alive on the host, roughly."""
         numbers = self.numbers
         arrays = [*numbers.columns] if isinstance(numbers, Columns) else [numbers]
         if sparse.issparse(numbers):
             arrays = [numbers.data, numbers.indices, numbers.indptr]
         others = (self.target, self.weights, self.offset, self.position, *self.categories)
         arrays += [one.codes if isinstance(one, Factor) else one for one in others]
-        own = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
-        return own + (0 if self.rows is None else self.rows.nbytes)
+        arrays = [array for array in arrays if isinstance(array, np.ndarray)]
+        own = sum(array.nbytes for array in arrays if array.flags.owndata)
+        viewed = sum(array.nbytes for array in arrays) - own  # a table's arrays are mostly views of its rows
+        return own + max(viewed, 0 if self.rows is None else self.rows.nbytes)
 
     def slice(self, start: int, stop: int) -> RawBatch:
         """Consecutive rows, left where they lie."""
@@ -121,8 +123,8 @@ class RawBatch:
 
     @staticmethod
     def concat(batches: Sequence[RawBatch]) -> RawBatch:
-        """Host batches of one column spec, end to end."""
-        if len(batches) == 1:
+        """Host batches of one column spec, end to end, with their numbers as a matrix."""
+        if len(batches) == 1 and not isinstance(batches[0].numbers, Columns):
             return batches[0]
         return RawBatch(
             _stack([batch.numbers for batch in batches]),
@@ -179,7 +181,7 @@ def _stack(columns: list[Any]) -> Any:
         return Factor.concat(columns)
     if any(sparse.issparse(column) for column in columns):
         return sparse.vstack([sparse.csr_array(column) for column in columns], format="csr")
-    return np.concatenate(columns)
+    return np.concatenate([as_array(column) for column in columns])
 
 
 def _stack_with_default(columns: list[Any], batches: Sequence[RawBatch], default: float) -> Floats | None:
@@ -191,6 +193,6 @@ def _stack_with_default(columns: list[Any], batches: Sequence[RawBatch], default
 def _stack_tables(tables: list[pa.Table | None]) -> pa.Table | None:
     if any(table is None for table in tables):
         return None
-    from corefit.design.arrow import joined
+    from corefit.design.arrow import decoded, joined
 
-    return joined(tables)
+    return joined([decoded(table) for table in tables])

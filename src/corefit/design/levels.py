@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 
@@ -52,14 +53,26 @@ def missing_in_numbers(na: Sequence[str] | None) -> tuple[str, ...]:
 
 def named_factor(codes: Integers, values: Iterable[object], na: Sequence[str] | None, version: int) -> Factor:
     """The factor whose rows are `values[codes]`, with values of one name joined into one level."""
-    absent_text = {level_name(marker, version) for marker in missing_in_text(na)}
-    absent_numbers = {level_name(marker, 1) for marker in missing_in_text(na)}  # "-9.00" marks the number −9 too
+    markers = missing_in_text(na)
     lookup: dict[str, int] = {}
-    recoded = []
-    for value in values:
-        name = level_name(value, version)
-        is_absent = name in (absent_text if isinstance(value, str | bytes) else absent_numbers)
-        recoded.append(lookup.setdefault(MISSING if is_absent else name, len(lookup)))
+    recoded = [
+        lookup.setdefault((_text_level if type(value) is str else _level)(value, markers, version), len(lookup))
+        for value in values
+    ]
     if len(lookup) < len(recoded):
-        codes = np.array(recoded, np.int32)[codes]
+        codes = np.array(recoded, codes.dtype if len(lookup) < 128 else np.int32).take(codes)
     return Factor(codes, tuple(lookup))
+
+
+def _level(value: object, markers: tuple[str, ...], version: int) -> str:
+    name = level_name(value, version)
+    # By the rule of version 1, the marker "-9.00" names the number −9 too.
+    return MISSING if name in _marker_names(markers, version if isinstance(value, str | bytes) else 1) else name
+
+
+_text_level = lru_cache(maxsize=2**15)(_level)  # each batch of a table has much the same levels
+
+
+@lru_cache(maxsize=16)
+def _marker_names(markers: tuple[str, ...], version: int) -> frozenset[str]:
+    return frozenset(level_name(marker, version) for marker in markers)

@@ -10,9 +10,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba.core import types
+from numba.core.registry import CPUDispatcher
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from corefit.design import kernels
@@ -29,8 +29,10 @@ def kernel_source(kernel: Callable[..., None], dtype: str) -> tuple[str, str]:
         for one in inspect.signature(kernel).parameters.values()
     )
     # Sums may be reordered, but NaN and infinity keep their meaning: they are how a bad value is noticed.
-    options = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
-    compiled = numba.njit(signature, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(kernel)
+    options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
+    options |= {"nopython": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled = CPUDispatcher(kernel, targetoptions=options)  # unlike `njit`, it compiles under NUMBA_DISABLE_JIT too
+    compiled.compile(signature)
     return compiled.inspect_llvm(signature), compiled.overloads[signature].fndesc.mangled_name
 
 
@@ -111,8 +113,8 @@ def _lane_sums(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     def folded(first: Any, second: Any, low: list[int], high: list[int]) -> Any:
         return builder.fadd(_shuffled(builder, first, second, low), _shuffled(builder, first, second, high))
 
-    pairs = (folded(*two, [0, 4, 2, 6], [1, 5, 3, 7]) for two in ((a, b), (c, d)))
-    return folded(*pairs, [0, 1, 4, 5], [2, 3, 6, 7])
+    front, back = (folded(*two, [0, 4, 2, 6], [1, 5, 3, 7]) for two in ((a, b), (c, d)))
+    return folded(front, back, [0, 1, 4, 5], [2, 3, 6, 7])
 
 
 for _operator, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):

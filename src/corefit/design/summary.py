@@ -207,7 +207,7 @@ def label_weights(target: Any, weights: Array | None, limit: int) -> dict[Label,
             float(label): values == label
             for label in (labels if len(labels) == 2 else np.unique([values.min(), values.max()]))
         }
-        counts = {label: float(np.count_nonzero(own)) for label, own in members.items()}
+        counts: dict[Label, float] = {label: float(np.count_nonzero(own)) for label, own in members.items()}
         if sum(counts.values()) == len(values) and len(counts) <= limit:
             return counts if weights is None else {label: float(weights @ own) for label, own in members.items()}
     if len(labels) > limit or len(labels := np.unique(values)) > limit:

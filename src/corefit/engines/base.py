@@ -61,8 +61,15 @@ class Engine(Protocol):
     def local(self) -> bool:
         """Whether passes run in this process, so that it is worth keeping small inputs here."""
 
-    def open(self, data: Any, roles: Roles, spec: ColumnSpec | None = None, keep: Sequence[str] = ()) -> Reading:
-        """`data` as parts that this engine can run."""
+    def open(
+        self,
+        data: Any,
+        roles: Roles,
+        spec: ColumnSpec | None = None,
+        keep: Sequence[str] | None = (),
+        memory: float | None = None,
+    ) -> Reading:
+        """Return `data` as parts that this engine can run. `open_rows` describes the arguments."""
 
     def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         """The merge of `work(part)` over the parts in their order, each counted once. Calls `advance` for each."""

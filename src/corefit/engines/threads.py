@@ -22,8 +22,15 @@ class Threads:
     count: int = field(default_factory=cores)
     local = True
 
-    def open(self, data: Any, roles: Roles, spec: ColumnSpec | None = None, keep: Sequence[str] = ()) -> Reading:
-        return open_rows(data, roles, spec=spec, keep=tuple(keep), threads=self.count)
+    def open(
+        self,
+        data: Any,
+        roles: Roles,
+        spec: ColumnSpec | None = None,
+        keep: Sequence[str] | None = (),
+        memory: float | None = None,
+    ) -> Reading:
+        return open_rows(data, roles, spec=spec, keep=keep, memory=memory, threads=self.count)
 
     def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         def states() -> Iterator[State | None]:

@@ -19,6 +19,7 @@ from corefit.evaluation.gap import Gap, measure_gap
 from corefit.evaluation.holdout import Holdout
 from corefit.evaluation.result import Evaluation
 from corefit.evaluation.scoring import Grouping, Measured, measured
+from corefit.io.budget import checked_memory
 from corefit.io.paths import find_files, is_path
 from corefit.io.roles import Roles
 from corefit.io.table import Table
@@ -42,14 +43,18 @@ def evaluate(
     prove: bool = False,
     engine: str | None = None,
     progress: bool = False,
+    memory: float | str | None = None,
 ) -> Evaluation:
     """The model's metrics on `data` beside the intercept-only model's, and on the training rows its gap.
 
     `target`, `weights`, `offset` and `exposure` default to the training columns. `by` is a column, or a label for
-    each row, that gives the metrics for each group too. `prove` adds a proved upper bound on the gap.
+    each row, that gives the metrics for each group too. `prove` adds a proved upper bound on the gap. `memory` is as in
+    `build`.
     """
     with serial_blas():
-        return examine(model, data, Roles(target, weights, offset, exposure), by, prove, engine, progress).evaluation
+        return examine(
+            model, data, Roles(target, weights, offset, exposure), by, prove, engine, progress, memory
+        ).evaluation
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,13 @@ class Examined:
     measured: Measured
 
 
-def examine(model: Any, data: Any, roles: Roles, by: Any, prove: bool, engine: str | None, progress: bool) -> Examined:
+def examine(
+    model: Any, data: Any, roles: Roles, by: Any, prove: bool, engine: str | None, progress: bool, memory: Any
+) -> Examined:
     record = _record_of(model)
     grouping = None if by is None else Grouping.of(by, record.problem.encoding.spec)
     keep = [] if grouping is None or grouping.column is None else [grouping.column]
-    rows = survey_rows(record, data, roles, keep, engine, progress)
+    rows = survey_rows(record, data, roles, keep, engine, progress, checked_memory(memory))
     predictor = Predictor(record.problem, record.beta).shifted(rows.opened.constant)
     found = measured(predictor, rows.context, None if grouping is None else _fitted_to(grouping, rows))
     _warn_of_rows(rows.context, found)
@@ -166,7 +173,13 @@ class Surveyed:
 
 
 def survey_rows(
-    record: ModelRecord, data: Any, roles: Roles, keep: list[str], engine: str | None, progress: bool
+    record: ModelRecord,
+    data: Any,
+    roles: Roles,
+    keep: list[str],
+    engine: str | None,
+    progress: bool,
+    memory: float | None,
 ) -> Surveyed:
     """All rows of `data`, unless it is the model's own input: then its filter and its holdout apply again."""
     spec, table = record.problem.encoding.spec, data if isinstance(data, Table) else Table(data)
@@ -176,7 +189,7 @@ def survey_rows(
 
     def attempt(rows: Table) -> Surveyed:
         chosen = engine_for(engine, data)
-        opened = open_new(spec, rows, roles, chosen, keep, again=True)
+        opened = open_new(spec, rows, roles, chosen, keep, again=True, memory=memory)
         if not opened.reading.spec.target:
             raise CorefitError("The model's target was an array. Give these rows' target (--target) as well.")
         whole = context_of(record, Scanner(opened.reading, chosen, progress))

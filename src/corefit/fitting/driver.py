@@ -17,6 +17,7 @@ from corefit.errors import CorefitError, warn
 from corefit.evaluation.evaluate import measure
 from corefit.evaluation.holdout import Holdout
 from corefit.evaluation.leaks import warn_of_leaks
+from corefit.io.budget import checked_memory
 from corefit.io.roles import Roles
 from corefit.io.table import Table
 from corefit.models.envelope import REMEDIES, refuse_saved
@@ -39,10 +40,13 @@ def require_rows(data: Any) -> None:
     refuse_saved(source)
 
 
-def open_scanner(data: Any, roles: Roles, engine: str | None, progress: bool) -> Scanner:
+def open_scanner(
+    data: Any, roles: Roles, engine: str | None, progress: bool, memory: Any = None, keeps_rows: bool = False
+) -> Scanner:
+    """Open the user's data. A coreset `keeps_rows`, as they were read, and a fit has no need of them."""
     require_rows(data)
     chosen = engine_for(engine, data)
-    reading = chosen.open(data, roles)
+    reading = chosen.open(data, roles, keep=() if keeps_rows else None, memory=checked_memory(memory))
     reading.spec.require_target()
     return Scanner(reading, chosen, progress)
 

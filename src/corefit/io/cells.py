@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from corefit.design.arrow import is_number, single, strings, to_arrow, to_numpy
 from corefit.design.batch import Factor
 from corefit.design.levels import missing_in_numbers, missing_in_text, named_factor
+from corefit.errors import CorefitError
 
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 _CURRENCY = r"[$€£¥₹]"
@@ -53,6 +54,31 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if pa.types.is_nested(array.type) and (kind := _without_views(array.type)) != array.type:
         return array.cast(kind)
     return array.cast(pa.float32()) if array.type == pa.float16() else array
+
+
+def coded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return text or a dictionary array as small codes, none of them null, into a dictionary of plain values.
+
+    Any other column is returned `plain`.
+    """
+    array = single(column)
+    if not pa.types.is_dictionary(array.type):
+        array = array if array.type == pa.large_string() else plain(array)
+        if array.type not in (pa.string(), pa.large_string(), pa.binary()):
+            return array
+        array = pc.dictionary_encode(array)
+    codes, values = array.indices, array.dictionary
+    if len(values) > len(codes):  # most of the values belong to other rows
+        used = pc.dictionary_encode(codes)
+        codes, values = used.indices, plain(values).take(used.dictionary)
+    values, places = plain(values), to_numpy(codes)
+    if codes.null_count:
+        places = np.nan_to_num(places, copy=False, nan=len(values))
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    if len(places) and not 0 <= places.min() <= places.max() < len(values):  # compiled code would not check
+        raise CorefitError("A categorical column holds codes that its dictionary lacks. Write the table again.")
+    narrow = places.astype(np.min_scalar_type(-len(values) - 1), copy=False)
+    return pa.DictionaryArray.from_arrays(to_arrow(narrow), values, safe=False)
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
@@ -181,12 +207,15 @@ def values_of(array: pa.Array) -> np.ndarray:
 
 
 def factor_of(array: pa.Array, na: Sequence[str] | None, version: int) -> Factor:
-    if pa.types.is_nested(array.type):
-        raise CellError(0, f"its type is {array.type}, where a category is expected. Convert the column.")
-    encoded = pc.dictionary_encode(array.cast(pa.string()) if pa.types.is_null(array.type) else array, "encode")
-    levels = encoded.dictionary
+    """Return the levels of a column that is `plain` or `coded`."""
+    is_coded = pa.types.is_dictionary(array.type)
+    if pa.types.is_nested(kind := array.type.value_type if is_coded else array.type):
+        raise CellError(0, f"its type is {kind}, where a category is expected. Convert the column.")
+    if not is_coded:
+        array = pc.dictionary_encode(array.cast(pa.string()) if pa.types.is_null(kind) else array, "encode")
+    levels = array.dictionary
     values = to_numpy(levels) if pa.types.is_floating(levels.type) else levels.to_pylist()
-    return named_factor(to_numpy(encoded.indices), values, na, version)
+    return named_factor(to_numpy(array.indices), values, na, version)
 
 
 def first_failure(attempt: Callable[[int], object], count: int, error: type[Exception]) -> int:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from corefit.arrays import Integers
 from corefit.design.arrow import single, to_arrow, to_numpy
 from corefit.design.batch import Factor, RawBatch
+from corefit.design.columns import Columns
 from corefit.design.spec import RESERVED, ColumnSpec, Names, is_reserved
 from corefit.errors import CorefitError, warn
 from corefit.io import cells
@@ -19,7 +20,7 @@ from corefit.io.roles import SCALAR_ROLES, role_label, with_exposure
 _POSITION = f"{RESERVED}position"
 
 
-class Columns:
+class ParsedRows:
     """Some rows of a source. Each column is parsed, and each expression computed, when it is first asked for."""
 
     def __init__(
@@ -35,7 +36,7 @@ class Columns:
             self._ready[key] = self._computed(key) if is_computed else self._parsed(key, self._layout.reads[key])
         return self._ready[key]
 
-    def where(self, key: str) -> "Columns":
+    def where(self, key: str) -> "ParsedRows":
         """The rows in which the column `key` is true."""
         if not pa.types.is_boolean(self[key].type):
             raise CorefitError('where= (--where) must be true or false for each row, as "month < 12" is.')
@@ -44,7 +45,7 @@ class Columns:
             return self
         raw = {name: array.take(to_arrow(index)) for name, array in self._raw.items()}
         position = self.position.start + index if isinstance(self.position, range) else self.position[index]
-        return Columns(raw, self._layout, self._origin, position)
+        return ParsedRows(raw, self._layout, self._origin, position)
 
     def _computed(self, key: str) -> pa.Array:
         formula = self._layout.formulas[key]
@@ -93,35 +94,41 @@ class Converter:
     source: int
     name: str
     decimal: str | None = "."
+    keeps_rows: bool = True  # as `RawBatch.rows`
     warned: set[str] = field(default_factory=set, compare=False)  # the expressions that have had their warning
 
     def prepare(self, raw: dict[str, pa.Array], position: range | Integers) -> pa.Table:
-        """The rows that pass the filter: parsed columns, then computed ones, then positions."""
-        columns = Columns(raw, self.layout, self, position)
+        """The rows that pass the filter: parsed columns, then computed ones, then positions if any are skipped."""
+        columns = ParsedRows(raw, self.layout, self, position)
         if self.layout.where is not None:
             columns = columns.where(self.layout.where)
         prepared = {key: columns[key] for key in (*self.layout.reads, *self.layout.keys.values())}
+        for key in self.layout.levels:
+            if not pa.types.is_dictionary(prepared[key].type):
+                prepared[key] = cells.coded(prepared[key])
         at = columns.position
-        return pa.table(prepared | {_POSITION: to_arrow(np.arange(at.start, at.stop) if isinstance(at, range) else at)})
+        return pa.table(prepared if isinstance(at, range) else prepared | {_POSITION: to_arrow(at)})
 
-    def assemble(self, prepared: pa.Table) -> RawBatch:
+    def assemble(self, prepared: pa.Table, first: int) -> RawBatch:
+        """Return the batch of a prepared table, for which rows were read from position `first` on."""
         spec, keys = self.layout.spec, self.layout.keys
         arrays = dict(zip(prepared.column_names, map(single, prepared.columns), strict=True))
-        position = to_numpy(arrays[_POSITION])
+        count = prepared.num_rows
+        position = _compact(to_numpy(arrays[_POSITION])) if _POSITION in arrays else range(first, first + count)
 
         def vector(name: str | None) -> np.ndarray | None:
             return None if name is None else self._values(arrays[keys[name]], name).astype(np.float64, copy=False)
 
         offset, exposure = vector(spec.offset), vector(spec.exposure)
         return RawBatch(
-            _matrix([self._values(arrays[keys[name]], name) for name in spec.numeric], len(position)),
+            Columns(tuple(self._values(arrays[keys[name]], name) for name in spec.numeric), count),
             tuple(self._factor(arrays[keys[name]], name) for name in spec.categorical),
             self._target([arrays[keys[name]] for name in spec.target]),
             vector(spec.weights),
             offset if exposure is None else with_exposure(offset, exposure, self.name, position),
             self.source,
-            _compact(position),
-            prepared.select(range(len(self.layout.reads))),
+            position,
+            prepared.select(range(len(self.layout.reads))) if self.keeps_rows else None,
         )
 
     def _target(self, arrays: Sequence[pa.Array]) -> np.ndarray | Factor | None:
@@ -157,15 +164,8 @@ def rebuilt(rows: pa.Table, spec: ColumnSpec, source: int | Integers, position: 
     spec = replace(spec, target=tuple(filter(held, spec.target)), **absent)  # type: ignore[arg-type]
     converter = Converter(lay_out(spec), 0, "The table")
     raw = {name: cells.plain(rows[names.require(name, converter.name)]) for name in converter.layout.reads}
-    return replace(converter.assemble(converter.prepare(raw, position)), source=source, position=position)
-
-
-def _matrix(columns: Sequence[np.ndarray], count: int) -> np.ndarray:
-    is_single = bool(columns) and all(column.dtype == np.float32 for column in columns)
-    matrix = np.empty((count, len(columns)), np.float32 if is_single else np.float64, order="F")
-    for index, column in enumerate(columns):
-        matrix[:, index] = column
-    return matrix
+    batch = converter.assemble(converter.prepare(raw, position), position.start if isinstance(position, range) else 0)
+    return replace(batch.take(np.arange(len(batch))), source=source, position=position)
 
 
 def _compact(position: Integers) -> range | Integers:

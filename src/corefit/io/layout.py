@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from corefit.design.spec import RESERVED, ColumnSpec, Names
 from corefit.errors import CorefitError, MissingColumnError
 from corefit.io.expressions import columns_in, quoted
+from corefit.io.sources import Need
 
 AS_READ = "as read"
 _TEXT = "In an expression, text goes in single quotes."
@@ -98,6 +99,15 @@ class Layout:
     formulas: dict[str, Formula]  # by key
     keys: dict[str, str]  # each feature and role of the column spec → its key
     where: str | None  # the key of the filter
+    levels: frozenset[str]  # the keys that serve as categories or labels, and never as numbers
+
+    def need(self, name: str) -> Need:
+        """Return the least that will do of an input column."""
+        if name in self.operands:
+            return Need.CELLS
+        if self.reads[name] == "number":
+            return Need.NUMBERS
+        return Need.CODES if self.reads[name] == AS_READ and name in self.levels else Need.CELLS
 
 
 def role_names(spec: ColumnSpec) -> list[str]:
@@ -119,4 +129,5 @@ def lay_out(spec: ColumnSpec, where: str | None = None, keep: Sequence[str] = ()
     used = parsed | set(keys.values())
     reads = {name: kind if name in parsed else AS_READ for name, kind in kinds.items() if name in used}
     reads |= {name: AS_READ for name in keep if name not in reads}
-    return Layout(spec, reads, operands, scope.formulas, keys, conditions[0] if conditions else None)
+    condition = conditions[0] if conditions else None
+    return Layout(spec, reads, operands, scope.formulas, keys, condition, frozenset(levels.difference(typed, keep)))

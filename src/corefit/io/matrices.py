@@ -11,7 +11,7 @@ from corefit.arrays import Array, is_device_array, namespace, to_device_of, to_h
 from corefit.design.batch import Factor, RawBatch
 from corefit.design.spec import VERSION, ColumnSpec, check_features, matrix_names
 from corefit.errors import CorefitError
-from corefit.io.partitions import Reading, memory_batch_rows, spans
+from corefit.io.partitions import Access, Reading, memory_batch_rows, spans
 from corefit.io.roles import Assigned, target_kind, unmasked, with_exposure
 from corefit.io.table import Table
 
@@ -90,7 +90,7 @@ def roles_recorded(spec: ColumnSpec, roles: Assigned, known: ColumnSpec | None) 
 
 
 def open_matrices(
-    named: Sequence[tuple[str, Array]], table: Table, roles: Assigned, known: ColumnSpec | None, first: int
+    named: Sequence[tuple[str, Array]], table: Table, roles: Assigned, known: ColumnSpec | None, access: Access
 ) -> Reading:
     spec = known
     for name, matrix in named:
@@ -102,13 +102,13 @@ def open_matrices(
     for source, (name, matrix) in enumerate(named):
         count = matrix.shape[0]
         columns = {role: _cut(values, slice(start, start + count), matrix) for role, values in roles.arrays.items()}
-        offset, position = columns.get("offset"), range(first, first + count)
+        offset, position = columns.get("offset"), range(access.first, access.first + count)
         if "exposure" in columns:
             offset = with_exposure(offset, columns["exposure"], name, position)
         whole = RawBatch(matrix, (), columns.get("target"), columns.get("weights"), offset, source, position)
         partitions += _partitions(whole)
         start += count
-    is_resident = not any(is_device_array(matrix) for _, matrix in named)
+    is_resident = all(_is_float(matrix) and not is_device_array(matrix) for _, matrix in named)
     is_whole = len(named) == 1 and _is_float(whole.numbers)
     return Reading(
         spec,
@@ -116,6 +116,7 @@ def open_matrices(
         tuple(name for name, _ in named),
         whole if is_whole else None,
         count=start,
+        budget=access.budget if access.spool and is_resident else None,
         is_resident=is_resident,
     )
 

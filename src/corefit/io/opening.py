@@ -12,6 +12,7 @@ from corefit.design.batch import RawBatch
 from corefit.design.spec import VERSION, ColumnSpec, is_reserved, matrix_names
 from corefit.errors import CorefitError
 from corefit.io import formats
+from corefit.io.budget import Budget
 from corefit.io.matrices import as_matrix, open_matrices
 from corefit.io.partitions import Access, Partition, Reading, Spread
 from corefit.io.paths import File, find_files, is_path
@@ -32,8 +33,9 @@ def open_rows(
     roles: Roles,
     *,
     spec: ColumnSpec | None = None,
-    keep: Sequence[str] = (),
+    keep: Sequence[str] | None = (),
     spool: bool = True,
+    memory: float | None = None,
     threads: int | None = None,
     spread: Spread | None = None,
     first: int = 0,
@@ -42,14 +44,18 @@ def open_rows(
     """Open a `Table`, or anything that one takes.
 
     Without a `spec` the first rows decide one. With one, columns are matched to it, and only the roles that are
-    given are read. `keep` names further columns for `RawBatch.rows`. With `spool`, text and streams are parsed now, on
-    `threads` threads, and kept for later passes; without, each is one partition that is parsed as it is read. With
-    `spread`, nothing is kept, and all that reads more than the first rows runs through it. `first` is the position
-    of the first row, for a frame or matrix that is one partition of many. `version` gives the rules by which
-    a table's new column spec reads it.
+    given are read. `keep` names further columns for `RawBatch.rows`, and with None there are no such rows.
+
+    With `spool`, decoded rows are kept for later passes within `memory` bytes, and text and streams are parsed now, on
+    `threads` threads. Without, each of those is one partition that is parsed as it is read. With `spread`, nothing is
+    kept, and all that reads more than the first rows runs through it.
+
+    `first` is the position of the first row, for a frame or matrix that is one partition of many. `version` gives the
+    rules by which a table's new column spec reads it.
     """
     table = data if isinstance(data, Table) else Table(data)
-    access = Access(tuple(keep), spool and spread is None, 1 if spread else threads or cores(), spread, first, version)
+    kept, threads = None if keep is None else tuple(keep), 1 if spread else threads or cores()
+    access = Access(kept, spool and spread is None, threads, spread, first, version, Budget(memory))
     if is_path(table.data):
         return _open_files(find_files(table.data), table, roles, spec, access)
     matrix = as_matrix(table.data)
@@ -96,7 +102,7 @@ def _open_files(files: Sequence[File], table: Table, roles: Roles, spec: ColumnS
     if "libsvm" in families:
         from corefit.io.formats.libsvm import open_libsvm
 
-        _refuse_columns(table, access.keep, "A LIBSVM file")
+        _refuse_columns(table, access.keep or (), "A LIBSVM file")
         return open_libsvm(contents, table, assign(roles, spec, None), spec, access)
     return _open_tables(contents, table, roles, spec, access)
 
@@ -118,8 +124,8 @@ def _open_arrays(
     named: Sequence[tuple[str, Array]], table: Table, roles: Roles, spec: ColumnSpec | None, access: Access
 ) -> Reading:
     assigned = assign(roles, spec, sum(matrix.shape[0] for _, matrix in named), access.first)
-    if matrix_columns(named[0][1], table, assigned, spec, access.keep) is None:
-        return open_matrices(named, table, assigned, spec, access.first)
+    if matrix_columns(named[0][1], table, assigned, spec, access.keep or ()) is None:
+        return open_matrices(named, table, assigned, spec, access)
     from corefit.io.formats.frames import matrix_source
     from corefit.io.tables import open_tables
 

@@ -41,12 +41,13 @@ class Reading:
 class Access:
     """How an input is to be read. `open_rows` describes the fields."""
 
-    keep: tuple[str, ...]
+    keep: tuple[str, ...] | None
     spool: bool
     threads: int
     spread: Spread | None
     first: int
     version: int
+    budget: Budget
 
     def require_shared(self, name: str, once: bool) -> None:
         if once and self.spread is not None:

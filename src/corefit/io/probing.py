@@ -17,7 +17,7 @@ from corefit.design.levels import missing_in_numbers
 from corefit.design.spec import Names, refuse_repeated
 from corefit.io import cells
 from corefit.io.partitions import Partition, Spread, batch_rows
-from corefit.io.sources import Facts, Source, probe_rows
+from corefit.io.sources import Facts, Need, Source, probe_rows
 
 # Wider than what can be parsed, so that a column of such cells is refused rather than taken for categories.
 NUMBER = (
@@ -202,7 +202,7 @@ class Probe:
             (partition, own)
             for source in self._sources
             if not source.facts.once and (own := Names(source.facts.columns).find(name)) is not None
-            for _, partition in source.partitions({own: False}, batch_rows(1))
+            for _, partition in source.partitions({own: Need.CELLS}, batch_rows(1))
         ]
         search = partial(_search, na=self._na)
         waves = (self._spread(search, places[start : start + 64]) for start in range(0, len(places), 64))

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from corefit.arrays import Array, Integers, namespace, to_host
 from corefit.design.batch import MISSING, Factor, RawBatch
+from corefit.design.columns import Columns
 from corefit.design.spec import RESERVED, ColumnSpec
 from corefit.errors import CorefitError
 from corefit.io.roles import role_label
@@ -50,7 +51,12 @@ def screen(
 
 
 def _irregular(batch: RawBatch, spec: ColumnSpec) -> Iterator[_Cells]:
-    if not _surely_finite(batch.numbers):
+    if isinstance(batch.numbers, Columns):
+        suspects = [at for at, column in enumerate(batch.numbers.columns) if not _surely_finite(column)]
+        if suspects:
+            matrix = np.asarray(Columns(tuple(batch.numbers.columns[at] for at in suspects), len(batch)))
+            yield _Cells([spec.numeric[at] for at in suspects], *_locate(matrix), are_features=True)
+    elif not _surely_finite(batch.numbers):
         yield _Cells(spec.numeric, *_locate(batch.numbers), are_features=True)
     offset = " + ".join(filter(None, (spec.offset, spec.exposure)))
     for role, names, values in (

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
@@ -13,6 +14,14 @@ from corefit.io.partitions import Partition, batch_rows, spans
 from corefit.io.paths import unreadable
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+class Need(Enum):
+    """What is wanted of a column. A format may use it to decode less, and may always give the cells as they are."""
+
+    NUMBERS = "numbers"  # text may be parsed, and NaN may stand for a missing value
+    CODES = "codes"  # a dictionary array will do
+    CELLS = "cells"
 
 
 class Source(Protocol):
@@ -24,11 +33,10 @@ class Source(Protocol):
     def head(self) -> Iterator[pa.Table]:
         """All columns from the first row on. A source that is read once keeps these rows for its partitions."""
 
-    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
+    def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
         """Each partition after its row numbers, which are None if the source's length is unknown.
 
-        The partitions yield `columns` in tables of at most `rows` rows. True marks a column that a text format
-        may parse as numbers.
+        The partitions yield `columns` in tables of at most `rows` rows.
         """
 
 
@@ -59,6 +67,7 @@ class Facts:
     decimal: str | None = "."  # the decimal mark in its text; None if a comma could mean either
     constants: dict[str, str | None] = field(default_factory=dict)  # columns named by folders, as in year=2024/
     index: tuple[str, ...] = ()  # the columns that hold a stored pandas or Dask index
+    in_place: frozenset[str] | None = None  # for a frame, the numeric columns that are read without a copy
 
 
 def stored_index(schema: pa.Schema) -> tuple[str, ...]:

@@ -12,20 +12,22 @@ import pyarrow as pa
 
 from corefit.design.batch import RawBatch
 from corefit.errors import CorefitError
-
-MEMORY_BYTES = 128 * 2**20
+from corefit.io.budget import Budget
 
 
 class Spool:
     """Holds Arrow tables. Its file goes when the last partition that uses it does, or when Python exits."""
 
-    def __init__(self) -> None:
-        self._held = 0
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._path: Path | None = None
 
+    @property
+    def is_in_memory(self) -> bool:
+        return self._path is None
+
     def add(self, table: pa.Table) -> "pa.Table | Spilled":
-        self._held += table.nbytes
-        if self._held <= MEMORY_BYTES:
+        if self._budget.take(table.nbytes):
             return table
         try:
             return self._spill(table)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import methodcaller
 
 import numpy as np
@@ -24,13 +25,14 @@ from corefit.design.spec import (
 )
 from corefit.errors import CorefitError, NoRowsError, warn
 from corefit.io import cells
+from corefit.io.budget import KeptPartition
 from corefit.io.choosing import known_spec, new_spec
 from corefit.io.conversion import Converter
 from corefit.io.layout import Layout, Scope, lay_out
-from corefit.io.partitions import Access, Partition, Reading, Spread, batch_rows
+from corefit.io.partitions import Access, Partition, Reading, Spread, batch_rows, memory_batch_rows
 from corefit.io.probing import Probe, present
 from corefit.io.roles import Assigned
-from corefit.io.sources import Facts, Indexable, Source, Threadable
+from corefit.io.sources import Facts, Indexable, Need, Source, Threadable
 from corefit.io.spool import Spool, SpooledPartition
 from corefit.io.table import Table
 from corefit.parallel import ordered_map
@@ -85,12 +87,12 @@ def open_tables(
 ) -> Reading:
     names, given = tuple(source.facts.name for source in sources), _role_columns(roles)
     spec = _spec(sources, table, roles, given, known, access.spread, access.version)
-    layout = lay_out(spec, table.where, access.keep)
+    layout = lay_out(spec, table.where, access.keep or ())
     if access.spread is not None:
         sources = _indexed(sources, access.spread, must_count=bool(given))
     watched = () if known else tuple(name for name, reason in spec.left_out.items() if reason == "empty")
     # Values for each row can only be checked against a known number of rows, so they call for a spool.
-    store = Spool() if access.spool or given else None
+    store = Spool(access.budget) if access.spool or given else None
     partitions: list[Partition[RawBatch]] = []
     count = 0
     for number, source in enumerate(sources):
@@ -102,7 +104,32 @@ def open_tables(
     roles.check_length(count)
     if len(partitions) < access.threads:  # as with one huge row group, which cannot be entered in the middle
         partitions = [one.on_threads(access.threads) if isinstance(one, TablePartition) else one for one in partitions]
-    return Reading(spec, partitions, names, once=store is None and any(source.facts.once for source in sources))
+    is_counted = store is not None or all(source.facts.count is not None for source in sources)
+    once = store is None and any(source.facts.once for source in sources)
+    reading = Reading(spec, partitions, names, once=once, count=count if is_counted else None)
+    return _keeping(reading, sources, layout, store, access) if store and access.spool else reading
+
+
+def _keeping(reading: Reading, sources: Sequence[Source], layout: Layout, store: Spool, access: Access) -> Reading:
+    """Return the same input, whose batches are kept as they are first read, as far as the budget goes."""
+    spec, in_place = layout.spec, sources[0].facts.in_place or frozenset()
+    borrowed = [layout.keys[name] in in_place for name in spec.numeric]
+    size_of = partial(_own_bytes, borrowed=borrowed)
+    # The spool has counted its own rows already.
+    partitions = [
+        KeptPartition(one, access.budget, size_of) if isinstance(one, TablePartition) else one
+        for one in reading.partitions
+    ]
+    # Most codes take a byte or two. If the guess is too low, some batches are merely decoded again.
+    row_bytes = 8 * (len(layout.keys) - len(spec.categorical) - sum(borrowed)) + 2 * len(spec.categorical)
+    fits = row_bytes * sum(source.facts.count or 0 for source in sources) <= access.budget.left
+    return replace(reading, partitions=partitions, budget=access.budget, is_resident=fits and store.is_in_memory)
+
+
+def _own_bytes(batch: RawBatch, borrowed: Sequence[bool]) -> float:
+    """Return the memory that a batch takes beyond the frame from which it borrows some numeric columns."""
+    columns = zip(batch.numbers.columns, borrowed, strict=True)
+    return batch.nbytes - sum(column.nbytes for column, is_lent in columns if is_lent and not column.flags.owndata)
 
 
 def _indexed(sources: Sequence[Source], spread: Spread, must_count: bool) -> list[Source]:
@@ -128,16 +155,17 @@ def _partitions(
     """A source's partitions, and its number of rows as far as that is known."""
     facts = source.facts
     own, constants = _matched(facts, layout, given)
-    converter = Converter(layout, number, facts.name, facts.decimal)
+    converter = Converter(layout, number, facts.name, facts.decimal, keeps_rows=access.keep is not None)
     watched = watched if facts.once else ()
     # Some column must be read, if only to count the rows.
-    columns = dict.fromkeys(watched if own else (*watched, facts.columns[0]), False)
+    columns = dict.fromkeys(watched if own else (*watched, facts.columns[0]), Need.CELLS)
     for name, column in own.items():
-        is_double = layout.reads[name] == "number" and name not in layout.operands
-        columns[column] = columns.get(column, True) and is_double
+        columns[column] = need if columns.get(column, need := layout.need(name)) is need else Need.CELLS
     partitions: list[Partition[RawBatch]] = []
     count = facts.count or 0
-    for span, tables in source.partitions(columns, batch_rows(len(layout.reads))):
+    width = len(layout.reads)
+    size = batch_rows(width) if facts.in_place is None else memory_batch_rows(width, count)
+    for span, tables in source.partitions(columns, size):
         values = given if span is None else {name: array[span.start : span.stop] for name, array in given.items()}
         partition = TablePartition(
             tables, access.first + (span.start if span else 0), converter, own, constants, values, watched
@@ -145,10 +173,10 @@ def _partitions(
         if span is not None or store is None:
             partitions.append(partition)
             continue
-        for rows, prepared in partition.on_threads(access.threads).prepared():
-            count += rows
+        for read, prepared in partition.on_threads(access.threads).prepared():
+            count += len(read)
             if prepared.num_rows:
-                partitions.append(SpooledPartition(store.add(prepared), converter.assemble))
+                partitions.append(SpooledPartition(store.add(prepared), partial(converter.assemble, first=read.start)))
     return partitions, count
 
 
@@ -225,10 +253,10 @@ class TablePartition:
         return replace(self, tables=self.tables.on_threads(threads), threads=threads)
 
     def batches(self) -> Iterator[RawBatch]:
-        return (self.converter.assemble(table) for _, table in self.prepared() if table.num_rows)
+        return (self.converter.assemble(table, read.start) for read, table in self.prepared() if table.num_rows)
 
-    def prepared(self) -> Iterator[tuple[int, pa.Table]]:
-        """Each prepared table, after the number of rows that were read for it."""
+    def prepared(self) -> Iterator[tuple[range, pa.Table]]:
+        """Each prepared table, after the positions of the rows that were read for it."""
         return ordered_map(self._prepare, self._numbered(), self.threads)
 
     def _numbered(self) -> Iterator[tuple[int, pa.Table]]:
@@ -237,16 +265,20 @@ class TablePartition:
             yield done, table
             done += table.num_rows
 
-    def _prepare(self, numbered: tuple[int, pa.Table]) -> tuple[int, pa.Table]:
+    def _prepare(self, numbered: tuple[int, pa.Table]) -> tuple[range, pa.Table]:
         done, table = numbered
-        count = table.num_rows
+        count, need = table.num_rows, self.converter.layout.need
+        read = range(self.start + done, self.start + done + count)
         self._watch(table)
         if any(len(values) < done + count for values in self.given.values()):
-            return count, pa.table({})  # a role is too short: the rest is only counted, for the message that says so
-        raw = {name: cells.plain(table[own]) for name, own in self.own.items()}
+            return read, pa.table({})  # a role is too short: the rest is only counted, for the message that says so
+        raw = {
+            name: (cells.coded if need(name) is Need.CODES else cells.plain)(table[own])
+            for name, own in self.own.items()
+        }
         raw |= {name: _repeated(value, count) for name, value in self.constants.items()}
         raw |= {name: values.slice(done, count) for name, values in self.given.items()}
-        return count, self.converter.prepare(raw, range(self.start + done, self.start + done + count))
+        return read, self.converter.prepare(raw, read)
 
     def _watch(self, table: pa.Table) -> None:
         for name in self.watched:

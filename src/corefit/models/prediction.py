@@ -20,7 +20,7 @@ from corefit.design.encoding import OTHER, Encoding
 from corefit.design.spec import ColumnSpec, is_reserved
 from corefit.engines.base import Engine, MapReduce
 from corefit.engines.dask.lazy import map_rows
-from corefit.engines.dataset import unchanged
+from corefit.engines.dataset import shape_of, unchanged
 from corefit.engines.registry import engine_for
 from corefit.engines.threads import Threads
 from corefit.errors import CorefitError, MissingColumnError, warn
@@ -31,6 +31,7 @@ from corefit.io.roles import Roles
 from corefit.io.screening import screen
 from corefit.io.table import Table
 from corefit.models.predictor import Predictor
+from corefit.plan import plan_fit
 
 # What to give in place of each role, to do without it.
 _NEUTRAL = {"offset": "0 for none", "exposure": "1 for rates", "weights": "1 for none"}
@@ -44,20 +45,27 @@ class Opened:
 
 
 def open_new(
-    spec: ColumnSpec, data: Any, given: Roles, engine: Engine, keep: Sequence[str] = (), again: bool = False
+    spec: ColumnSpec,
+    data: Any,
+    given: Roles,
+    engine: Engine,
+    keep: Sequence[str] = (),
+    again: bool = False,
+    memory: float | None = None,
 ) -> Opened:
     """An offset or exposure that is not `given` is read as in training, and with a target so are the weights.
 
-    Rows that will not be read `again` are parsed as they are needed, and never stored.
+    Rows that will not be read `again` are parsed as they are needed, and never stored. Others are kept within `memory`.
     """
     wanted = ("offset", "exposure") if given.target is None else ("offset", "exposure", "weights")
     roles, constant = _without_constants(replace(given, **{role: _role(spec, given, role) for role in wanted}))
     kept = {name: _own_copy(name, spec, data, roles) for name in keep}
+    columns = tuple(kept.values()) or None
     try:
         if isinstance(engine, Threads) and not again:
-            reading = open_rows(data, roles, spec=spec, keep=tuple(kept.values()), spool=False, threads=engine.count)
+            reading = open_rows(data, roles, spec=spec, keep=columns, spool=False, threads=engine.count)
         else:
-            reading = engine.open(data, roles, spec, tuple(kept.values()))
+            reading = engine.open(data, roles, spec, columns, memory)
     except MissingColumnError as error:
         for role in wanted:
             if getattr(given, role) is None and getattr(spec, role) == error.column:
@@ -169,14 +177,15 @@ class Apply:
     predictor: Predictor
     spec: ColumnSpec
     sources: tuple[str, ...]
+    compiled: bool
 
     @staticmethod
     def to(reading: Reading, predictor: Predictor) -> Apply:
-        return Apply(predictor, reading.spec, reading.sources)
+        return Apply(predictor, reading.spec, reading.sources, plan_fit(shape_of(reading)).compiled)
 
     def __call__(self, batch: RawBatch) -> _State:
         with np.errstate(all="ignore"):
-            z = self.predictor.of_batch(batch)
+            z = self.predictor.of_batch(batch, self.compiled)
             is_clean = np.isfinite(total(z))
         remarks, xp = Remarks.of(batch, self.predictor.problem.encoding), namespace(z)
         if not is_clean:  # any missing or infinite cell shows in z, so only then are the cells looked at

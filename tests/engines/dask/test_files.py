@@ -57,8 +57,7 @@ def test_threads_and_dask_choose_the_same_rows(folder, monkeypatch, same, name, 
 
 
 def test_a_large_mapped_matrix_takes_the_shortcut_of_threads(folder, monkeypatch, same):
-    for module in ("coresets.calibrated", "engines.dataset"):
-        monkeypatch.setattr(f"corefit.{module}.BULK_CELLS", 1000)
+    monkeypatch.setattr("corefit.plan.LARGE_CELLS", 1000)
     paths = folder / "X.npy", folder / "y.npy"
     same(corefit.build(*paths, seed=0, engine="dask"), corefit.build(*paths, seed=0))
 

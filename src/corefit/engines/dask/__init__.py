@@ -40,20 +40,27 @@ class Dask:
 
         self._cluster = Cluster(client)
 
-    def open(self, data: Any, roles: Roles, spec: ColumnSpec | None = None, keep: Sequence[str] = ()) -> Reading:
+    def open(
+        self,
+        data: Any,
+        roles: Roles,
+        spec: ColumnSpec | None = None,
+        keep: Sequence[str] | None = (),
+        memory: float | None = None,
+    ) -> Reading:
         if is_collection(data):
             from corefit.engines.dask.collections import open_collection
 
             table = data if isinstance(data, Table) else Table(data)
-            reading = open_collection(table, roles, spec, tuple(keep), self._cluster.map)
+            reading = open_collection(table, roles, spec, keep, self._cluster.map)
         else:
-            reading = open_rows(data, roles, spec=spec, keep=tuple(keep), spread=self._cluster.map)
+            reading = open_rows(data, roles, spec=spec, keep=keep, spread=self._cluster.map)
         parcels = self._cluster.parcels(reading.partitions)
         if spec is not None or reading.whole is not None or is_collection(data):  # read once, or nothing to decode
             return replace(reading, partitions=parcels)
         from corefit.engines.dask.cluster import held
 
-        return replace(reading, partitions=held(self._cluster.client, parcels))
+        return replace(reading, partitions=held(self._cluster.client, parcels, memory))
 
     def fold(self, work: MapReduce[State], parts: Sequence[Any], advance: Callable[[], None]) -> State | None:
         return self._cluster.fold(work, parts, advance)

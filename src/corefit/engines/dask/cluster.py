@@ -12,7 +12,7 @@ import dask
 from dask.sizeof import sizeof
 from distributed import Client, KilledWorker, as_completed
 
-from corefit.design.batch import Factor, RawBatch
+from corefit.design.batch import RawBatch
 from corefit.design.encoded import State
 from corefit.engines.base import MapReduce, branches
 from corefit.engines.dask import tasks
@@ -158,11 +158,11 @@ class HeldPartition:
         return self.part.batches() if held is None else iter(held)
 
 
-def held(client: Client, parts: Sequence[Parcel]) -> Sequence[Any]:
-    """The same parts. Those whose rows are on the cluster already are left as they are."""
+def held(client: Client, parts: Sequence[Parcel], memory: float | None) -> Sequence[Any]:
+    """Return the same parts, decoded once within `memory` bytes on each worker, unless they are there already."""
     if not parts or any(part.needs or not isinstance(part.payload, bytes) for part in parts):
         return parts
-    room = _room(client, len(parts))
+    room = _room(client, len(parts), memory)
     if not room:
         return parts
     keys = [f"corefit-decoded-{uuid4().hex}" for _ in parts]
@@ -174,10 +174,12 @@ def held(client: Client, parts: Sequence[Parcel]) -> Sequence[Any]:
     return [HeldPartition(part, Remote(f.key, {f.key: f})) for part, f in zip(parts, futures, strict=True)]
 
 
-def _room(client: Client, parts: int) -> float:
+def _room(client: Client, parts: int, memory: float | None) -> float:
     """The bytes for one part, which lies on one worker. Some releases of Dask describe only five of the workers."""
-    memory = min((worker["memory_limit"] or 0 for worker in client.scheduler_info()["workers"].values()), default=0)
-    return SHARE * memory * min(len(client.nthreads()) / parts, 1)
+    if memory is None:
+        workers = client.scheduler_info()["workers"].values()
+        memory = SHARE * min((worker["memory_limit"] or 0 for worker in workers), default=0)
+    return memory * min(len(client.nthreads()) / parts, 1)
 
 
 def _decoded(part: Parcel, room: float) -> Decoded:
@@ -188,7 +190,7 @@ def _decoded(part: Parcel, room: float) -> Decoded:
     def read() -> None:
         nonlocal size
         for batch in part.batches():
-            size += _size(batch)
+            size += batch.nbytes + sum(sizeof(factor.levels) for factor in batch.categories)
             if size > room:
                 return
             batches.append(batch)
@@ -199,8 +201,3 @@ def _decoded(part: Parcel, room: float) -> Decoded:
 
 def _is_kept(decoded: Decoded) -> bool:
     return decoded.batches is not None
-
-
-def _size(batch: RawBatch) -> int:
-    fields = (*vars(batch).values(), *batch.categories)
-    return sum(sizeof(one.codes) + sizeof(one.levels) if isinstance(one, Factor) else sizeof(one) for one in fields)

@@ -25,7 +25,7 @@ from corefit.io.matrices import as_matrix, check_shape, matrix_spec, roles_recor
 from corefit.io.opening import matrix_columns, open_rows
 from corefit.io.partitions import Partition, Reading, Spread
 from corefit.io.roles import Roles, assign, check_length, role_values
-from corefit.io.sources import Facts, Source, probe_rows
+from corefit.io.sources import Facts, Need, Source, probe_rows
 from corefit.io.table import Table
 from corefit.io.tables import table_spec
 
@@ -125,18 +125,18 @@ class CollectionPartition:
     options: Table
     roles: Roles
     spec: ColumnSpec
-    keep: Sequence[str]
+    keep: Sequence[str] | None
 
     def batches(self) -> Iterator[RawBatch]:
         table = replace(self.options, data=self.partition.rows())
         roles = _resolved(self.roles)
-        reading = open_rows(table, roles, spec=self.spec, keep=self.keep, threads=1, first=self.first)
+        reading = open_rows(table, roles, spec=self.spec, keep=self.keep, spool=False, threads=1, first=self.first)
         for partition in reading.partitions:
             yield from partition.batches()
 
 
 def open_collection(
-    table: Table, roles: Roles, known: ColumnSpec | None, keep: Sequence[str], spread: Spread
+    table: Table, roles: Roles, known: ColumnSpec | None, keep: Sequence[str] | None, spread: Spread
 ) -> Reading:
     """Roles that are given as values are matched to the rows by position, however each is partitioned."""
     data, options = table.data, replace(table, data=())
@@ -150,7 +150,7 @@ def open_collection(
         source = PartitionedSource(Facts("frame", tuple(map(str, data.columns)), None), partitions_of(data), spread)
         sampled = assign(_sampled(roles, values, SAMPLE_ROWS, spread), known, None)
         spec = table_spec([source], table, sampled, known, spread)
-        data = _projected(data, lay_out(spec, table.where, keep).reads)
+        data = _projected(data, lay_out(spec, table.where, keep or ()).reads)
     rows = counted({"rows": partitions_of(data)}, spread)["rows"]
     for role, given in values.items():
         check_length(role, len(given), len(rows))
@@ -178,14 +178,14 @@ def _array_spec(
     roles: Roles,
     values: dict[str, Any],
     known: ColumnSpec | None,
-    keep: Sequence[str],
+    keep: Sequence[str] | None,
     spread: Spread,
 ) -> ColumnSpec:
     if not len(rows):
         raise NoRowsError("There are no rows in the array. Check that it is the right input.")
     [head] = spread(Run.values, [rows.run(range(1))])
     sampled = assign(_sampled(roles, values, SAMPLE_ROWS, spread), known, None)
-    columns = matrix_columns(as_matrix(head), options, sampled, known, keep)
+    columns = matrix_columns(as_matrix(head), options, sampled, known, keep or ())
     if columns is None:
         return roles_recorded(matrix_spec(head.shape[1], issparse(head), options, known, "array"), sampled, known)
     source = PartitionedSource(Facts("array", tuple(columns), len(rows)), rows.partitions, spread)
@@ -241,7 +241,7 @@ class PartitionedSource:
                 yield from tables
             start, wave = start + wave, min(2 * wave, 8)
 
-    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[None, Partition[pa.Table]]]:
+    def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[None, Partition[pa.Table]]]:
         return [(None, _ArrowPartition(block, self.facts.columns, columns, rows)) for block in self.blocks]
 
 
@@ -249,7 +249,7 @@ class PartitionedSource:
 class _ArrowPartition:
     block: DaskPartition
     names: tuple[str, ...]
-    columns: Mapping[str, bool]
+    columns: Mapping[str, Need]
     rows: int
 
     def batches(self) -> Iterator[pa.Table]:

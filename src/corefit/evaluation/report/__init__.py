@@ -29,6 +29,7 @@ def write_report(
     prove: bool = False,
     engine: str | None = None,
     progress: bool = False,
+    memory: float | str | None = None,
 ) -> Evaluation:
     """`corefit.evaluate`, with its findings written to `path` as an HTML page that needs no network.
 
@@ -40,7 +41,7 @@ def write_report(
 
     refuse_overwriting(data, path)
     with written_whole(path) as draft, serial_blas():  # a path that cannot be written fails before the long work
-        examined = examine(model, data, Roles(target, weights, offset, exposure), by, prove, engine, progress)
+        examined = examine(model, data, Roles(target, weights, offset, exposure), by, prove, engine, progress, memory)
         with np.errstate(over="ignore", invalid="ignore"):  # the metrics already show an overflow
             draft.write_text(render(examined), encoding="utf-8", errors="replace")
     return examined.evaluation

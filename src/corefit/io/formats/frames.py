@@ -16,7 +16,16 @@ import pyarrow as pa
 from corefit.design.arrow import to_arrow
 from corefit.errors import CorefitError
 from corefit.io.partitions import Partition, batch_rows, partition_spans, spans
-from corefit.io.sources import Facts, Source, reading_of, stored_index
+from corefit.io.sources import Facts, Need, Source, reading_of, stored_index
+
+
+@dataclass(frozen=True)
+class Library:
+    """How one library's frames are read."""
+
+    cut: Callable[[Any, int, int], Any]  # (frame, start, stop) → those rows, without a copy
+    convert: Callable[[Any, int, Need], Any]  # (frame, column number, need) → an Arrow column
+    is_in_place: Callable[[Any, int], bool]  # (frame, column number) → whether it is numbers in one run of memory
 
 
 @dataclass(frozen=True)
@@ -24,59 +33,65 @@ class FramePartition:
     """Some rows of a frame, converted to Arrow one batch at a time."""
 
     source: FrameSource
-    columns: frozenset[str]
+    columns: Mapping[str, Need]
     rows: int
 
     def batches(self) -> Iterator[pa.Table]:
-        source, names = self.source, self.source.facts.columns
-        chosen = [index for index, name in enumerate(names) if name in self.columns]
-        for span in spans(len(source.frame), self.rows):
-            arrays = source.convert(source.cut(source.frame, span.start, span.stop), chosen)
-            yield pa.Table.from_arrays(arrays, [names[index] for index in chosen])
+        frame, library = self.source.frame, self.source.library
+        chosen = {index: name for index, name in enumerate(self.source.facts.columns) if name in self.columns}
+        for span in spans(len(frame), self.rows):
+            rows = frame if len(span) == len(frame) else library.cut(frame, span.start, span.stop)
+            arrays = [library.convert(rows, index, self.columns[name]) for index, name in chosen.items()]
+            yield pa.Table.from_arrays(arrays, list(chosen.values()))
 
 
 @dataclass(frozen=True)
 class FrameSource:
     facts: Facts
     frame: Any
-    cut: Callable[[Any, int, int], Any]  # (frame, start, stop) → those rows, without a copy
-    convert: Callable[[Any, list[int]], list[Any]]  # (frame, column numbers) → Arrow columns
+    library: Library
+
+    @staticmethod
+    def of(facts: Facts, frame: Any, library: Library) -> FrameSource:
+        in_place = frozenset(name for index, name in enumerate(facts.columns) if library.is_in_place(frame, index))
+        return FrameSource(replace(facts, in_place=in_place), frame, library)
 
     def head(self) -> Iterator[pa.Table]:
-        return FramePartition(self, frozenset(self.facts.columns), batch_rows(len(self.facts.columns))).batches()
+        columns = dict.fromkeys(self.facts.columns, Need.CELLS)
+        return FramePartition(self, columns, batch_rows(len(columns))).batches()
 
-    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range, Partition[pa.Table]]]:
-        names = frozenset(columns)
+    def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[range, Partition[pa.Table]]]:
+        cut = self.library.cut
         return [
-            (span, FramePartition(replace(self, frame=self.cut(self.frame, span.start, span.stop)), names, rows))
+            (span, FramePartition(replace(self, frame=cut(self.frame, span.start, span.stop)), columns, rows))
             for span in partition_spans(len(self.frame), rows)
         ]
 
 
 def open_frame(data: Any, decimal: str) -> Source:
-    library = {kind.__module__.split(".")[0] for kind in type(data).__mro__}
+    modules = {kind.__module__.split(".")[0] for kind in type(data).__mro__}
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
     if isinstance(data, Mapping):
         data = _from_mapping(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
-        names, cut, convert = data.schema.names, _cut, _from_arrow
-    elif "pandas" in library and hasattr(data, "columns"):
-        names, cut, convert = data.columns, _cut_pandas, _from_pandas
-    elif "polars" in library and hasattr(data, "get_columns"):
-        names, cut, convert = data.columns, _cut, _from_polars
-    elif hasattr(data, "__arrow_c_stream__") and not library & {"pandas", "polars"}:
+        names, library = data.schema.names, _ARROW
+    elif "pandas" in modules and hasattr(data, "columns"):
+        names, library = data.columns, _PANDAS
+    elif "polars" in modules and hasattr(data, "get_columns"):
+        names, library = data.columns, _POLARS
+    elif hasattr(data, "__arrow_c_stream__") and not modules & {"pandas", "polars"}:
         return ReaderSource(_reader(data), decimal)
     else:
         remedy = "Call its collect() first" if hasattr(data, "collect") else "Give a path, a frame or a 2-D array"
         raise CorefitError(f"corefit cannot read a {type(data).__name__} as rows and columns. {remedy}.")
     columns = tuple(map(str, names))
-    index = stored_index(data.schema if convert is _from_arrow else pa.schema((name, pa.null()) for name in columns))
-    return FrameSource(Facts("frame", columns, len(data), decimal=decimal, index=index), data, cut, convert)
+    index = stored_index(data.schema if library is _ARROW else pa.schema((name, pa.null()) for name in columns))
+    return FrameSource.of(Facts("frame", columns, len(data), decimal=decimal, index=index), data, library)
 
 
 def matrix_source(name: str, matrix: np.ndarray, columns: Sequence[str]) -> Source:
-    return FrameSource(Facts(name, tuple(columns), len(matrix)), matrix, _cut, _from_matrix)
+    return FrameSource.of(Facts(name, tuple(columns), len(matrix)), matrix, _MATRIX)
 
 
 def _reader(data: Any) -> pa.RecordBatchReader:
@@ -101,23 +116,54 @@ def _cut_pandas(frame: Any, start: int, stop: int) -> Any:
     return frame.iloc[start:stop]
 
 
-def _from_arrow(frame: Any, chosen: list[int]) -> list[Any]:
-    return [frame.column(index) for index in chosen]
+def _from_arrow(frame: Any, index: int, need: Need) -> Any:
+    return frame.column(index)
 
 
-def _from_polars(frame: Any, chosen: list[int]) -> list[Any]:
-    columns = (frame.to_series(index) for index in chosen)
-    foreign = ("Object", "Int128", "UInt128")  # Arrow has no such types
-    return [_inferred(column.to_list()) if str(column.dtype) in foreign else column.to_arrow() for column in columns]
+def _arrow_in_place(frame: Any, index: int) -> bool:
+    column = frame.column(index)
+    return getattr(column, "num_chunks", 1) == 1 and pa.types.is_primitive(column.type)
 
 
-def _from_pandas(frame: Any, chosen: list[int]) -> list[Any]:
-    return [_inferred(frame.iloc[:, index]) for index in chosen]
+def _from_polars(frame: Any, index: int, need: Need) -> Any:
+    column = frame.to_series(index)
+    is_foreign = str(column.dtype) in ("Object", "Int128", "UInt128")  # Arrow has no such types
+    return _inferred(column.to_list()) if is_foreign else column.to_arrow()
 
 
-def _from_matrix(matrix: np.ndarray, chosen: list[int]) -> list[Any]:
-    convert = to_arrow if matrix.dtype.kind in "biuf" else _inferred
-    return [convert(matrix[:, index]) for index in chosen]
+def _polars_in_place(frame: Any, index: int) -> bool:
+    column = frame.to_series(index)
+    return bool(column.n_chunks() == 1 and (column.dtype.is_float() or column.dtype.is_integer()))
+
+
+def _from_pandas(frame: Any, index: int, need: Need) -> Any:
+    column = frame.iloc[:, index]
+    if need is Need.NUMBERS and _is_numbers(column.dtype):  # which spares the search for NaN
+        return to_arrow(column.to_numpy())
+    return _inferred(column)
+
+
+def _pandas_in_place(frame: Any, index: int) -> bool:
+    column = frame.iloc[:, index]
+    return _is_numbers(column.dtype) and bool(column.to_numpy().flags.c_contiguous)
+
+
+def _is_numbers(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.itemsize <= 8
+
+
+def _from_matrix(matrix: np.ndarray, index: int, need: Need) -> Any:
+    return (to_arrow if matrix.dtype.kind in "biuf" else _inferred)(matrix[:, index])
+
+
+def _matrix_in_place(matrix: np.ndarray, index: int) -> bool:
+    return _is_numbers(matrix.dtype) and matrix[:, index].flags.c_contiguous
+
+
+_ARROW = Library(_cut, _from_arrow, _arrow_in_place)
+_POLARS = Library(_cut, _from_polars, _polars_in_place)
+_PANDAS = Library(_cut_pandas, _from_pandas, _pandas_in_place)
+_MATRIX = Library(_cut, _from_matrix, _matrix_in_place)
 
 
 def _inferred(values: Any) -> Any:
@@ -168,7 +214,7 @@ class ReaderSource:
         with reading_of("The stream", "Arrow record batches"):
             yield from regrouped(self._batches.peek(), 4096)
 
-    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[None, Partition[pa.Table]]]:
+    def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[None, Partition[pa.Table]]]:
         fields = [index for index, name in enumerate(self.facts.columns) if name in columns]
         return [(None, ReaderPartition(self._batches, fields, rows))]
 

@@ -9,7 +9,7 @@ from corefit.errors import CorefitError
 from corefit.io.formats.frames import regrouped
 from corefit.io.partitions import Partition
 from corefit.io.paths import File
-from corefit.io.sources import Facts, reading_of, stored_index
+from corefit.io.sources import Facts, Need, reading_of, stored_index
 from corefit.io.table import Table
 
 
@@ -41,7 +41,7 @@ class IpcSource:
     def head(self) -> Iterator[pa.Table]:
         return self._whole(self.facts.columns, 16384).batches()
 
-    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
+    def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
         whole = self._whole(columns, rows)
         if self.sizes is None:
             return [(None if self.facts.count is None else range(self.facts.count), whole)]

@@ -81,11 +81,13 @@ def open_libsvm(
     # Only the last line settles the range of the indices, so a pipe must be kept until then.
     is_pipe = any(text.file.once for text in texts)
     spool = access.spool or (is_pipe and not is_indexed)
-    store, stored, ranges = Spool(), [], []
+    store, stored, ranges = Spool(access.budget), [], []
+    count = 0
     for source, text in enumerate(texts if spool else ()):
         for rows in _tables(text.chunks(), sources[source]):
             ranges.append(_index_range(rows))
             stored.append((source, store.add(rows)))
+            count += rows.num_rows
     if not spool and not is_indexed:
         ranges = list((access.spread or map)(_file_range, texts))
     spec, indices = _spec(ranges, table, known, sources[0])
@@ -96,6 +98,8 @@ def open_libsvm(
         partitions if spool else list(map(LibsvmPartition, texts, assemblers)),
         sources,
         once=is_pipe and not spool,
+        count=count if spool else None,
+        budget=access.budget if access.spool else None,
     )
 
 

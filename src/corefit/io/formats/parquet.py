@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from corefit.io.partitions import Partition, batch_rows
 from corefit.io.paths import File
-from corefit.io.sources import Facts, reading_of, stored_index
+from corefit.io.sources import Facts, Need, reading_of, stored_index
 from corefit.io.table import Table
 
 
@@ -25,6 +25,7 @@ class ParquetPartition:
     groups: range
     columns: tuple[str, ...]
     rows: int
+    coded: tuple[str, ...] = ()  # the columns whose dictionary pages are kept as they are
     is_shared: bool = False  # Arrow's threads decode the columns side by side
 
     def on_threads(self, threads: int) -> "ParquetPartition":
@@ -32,7 +33,7 @@ class ParquetPartition:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The footer grows with the file, so a worker reads it there rather than receive it with every task."""
-        return ParquetPartition, (self.name, self.path, None, self.groups, self.columns, self.rows)
+        return ParquetPartition, (self.name, self.path, None, self.groups, self.columns, self.rows, self.coded)
 
     def batches(self) -> Iterator[pa.Table]:
         # Without pre-buffering and with a small buffer, memory does not grow with the size of a row group.
@@ -41,7 +42,7 @@ class ParquetPartition:
         options = {"pre_buffer": False, "buffer_size": buffer, "coerce_int96_timestamp_unit": "us"}
         with (
             reading_of(self.name, "Parquet"),
-            pq.ParquetFile(self.path, metadata=self._footer(), **options) as file,
+            pq.ParquetFile(self.path, metadata=self._footer(), read_dictionary=self.coded, **options) as file,
         ):
             groups, columns = list(self.groups), list(self.columns)
             for batch in file.iter_batches(self.rows, groups, columns, use_threads=self.is_shared):
@@ -65,20 +66,23 @@ class ParquetSource:
     facts: Facts
     path: Path | None
     metadata: pq.FileMetaData
+    text: frozenset[str]  # the columns of text
 
     def head(self) -> Iterator[pa.Table]:
         columns = self.facts.columns
         return self._partition(range(self.metadata.num_row_groups), columns, batch_rows(len(columns))).batches()
 
-    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range, Partition[pa.Table]]]:
+    def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[range, Partition[pa.Table]]]:
         """Row groups, with small ones joined."""
         least = min(max(self.metadata.num_rows // 16, rows // 2), 8 * rows)
+        coded = tuple(name for name, need in columns.items() if need is Need.CODES and name in self.text)
         partitions = []
         first = start = stop = 0
         for group in range(self.metadata.num_row_groups):
             stop += self.metadata.row_group(group).num_rows
             if stop > start and (stop - start >= least or stop == self.metadata.num_rows):
-                partitions.append((range(start, stop), self._partition(range(first, group + 1), tuple(columns), rows)))
+                partition = self._partition(range(first, group + 1), tuple(columns), rows)
+                partitions.append((range(start, stop), replace(partition, coded=coded)))
                 first, start = group + 1, stop
         return partitions
 
@@ -92,4 +96,5 @@ def open_file(file: File, table: Table) -> tuple[str, ParquetSource]:
     columns = tuple(name for name in schema.names if not name.startswith("__index_level_"))
     constants = {key: value for key, value in file.partition.items() if key not in columns}
     facts = Facts(file.name, columns, metadata.num_rows, False, table.decimal or ".", constants, stored_index(schema))
-    return "table", ParquetSource(facts, file.path, metadata)
+    text = frozenset(field.name for field in schema if field.type in (pa.string(), pa.large_string()))
+    return "table", ParquetSource(facts, file.path, metadata, text)

@@ -14,7 +14,7 @@ from corefit.io.formats.csv.records import Parser
 from corefit.io.formats.text import Text
 from corefit.io.partitions import Partition
 from corefit.io.paths import File
-from corefit.io.sources import Facts, sliced
+from corefit.io.sources import Facts, Need, sliced
 from corefit.io.table import Table
 from corefit.parallel import ordered_map
 
@@ -62,8 +62,9 @@ class CsvSource:
     def head(self) -> Iterator[pa.Table]:
         return _parsed(self.parser, self.parser.records(self.text.peek()), dict.fromkeys(self.facts.columns, False))
 
-    def partitions(self, columns: Mapping[str, bool], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
-        whole = CsvPartition(self.text, self.parser, columns, rows)
+    def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[range | None, Partition[pa.Table]]]:
+        are_numbers = {name: need is Need.NUMBERS for name, need in columns.items()}
+        whole = CsvPartition(self.text, self.parser, are_numbers, rows)
         if self.extents is None:
             return [(None, whole)]
         return [(extent.rows, replace(whole, extent=extent)) for extent in self.extents]
