@@ -31,7 +31,8 @@ def kernel_source(kernel: Callable[..., None], dtype: str) -> tuple[str, str]:
     # Sums may be reordered, but NaN and infinity keep their meaning: they are how a bad value is noticed.
     options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
     options |= {"nopython": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    compiled = CPUDispatcher(kernel, targetoptions=options)  # unlike `njit`, it compiles under NUMBA_DISABLE_JIT too
+    # A dispatcher, unlike `njit`, compiles under NUMBA_DISABLE_JIT too.
+    compiled: Any = CPUDispatcher(kernel, targetoptions=options)
     compiled.compile(signature)
     return compiled.inspect_llvm(signature), compiled.overloads[signature].fndesc.mangled_name
 
