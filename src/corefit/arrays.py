@@ -30,13 +30,20 @@ def to_host(array: Array) -> NDArray[Any]:
     """`array` as NumPy, copied from its device if it is on one."""
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
+    if "bfloat16" in str(array.dtype) or "float8" in str(array.dtype):  # NumPy has neither
+        array = namespace(array).astype(array, namespace(array).float32)
     # Older releases of torch cannot copy from a GPU through DLPack.
     return np.from_dlpack(array.cpu()) if hasattr(array, "cpu") else np.from_dlpack(array, device="cpu")
 
 
 def to_device_of(values: Any, array: Array) -> Array:
     """Host `values` as an array on the device of `array`."""
-    return namespace(array).asarray(values, device=array.device)
+    xp = namespace(array)
+    if xp is not np and isinstance(values, np.ndarray):
+        # torch shares the memory, and so refuses reversed or byte-swapped values and warns of read-only ones.
+        values = np.require(values, values.dtype.newbyteorder("="), ["C", "W"])
+        values = values.copy() if min(values.strides, default=0) < 0 else values  # one row counts as contiguous
+    return xp.asarray(values, device=array.device)
 
 
 def total(array: Array) -> float:

@@ -190,6 +190,21 @@ def test_skipped_rows_and_unseen_levels_are_counted_and_scored_as_predicted(fram
     assert check.metrics["mae"] == pytest.approx(sk.mean_absolute_error(rows.price[4:], predictions))
 
 
+@pytest.mark.parametrize("target", ["sold", "grade"])
+def test_the_other_rows_are_scored_when_a_class_is_new(frame, target):
+    rows = frame[:600].assign(sold=np.where(frame.month[:600] == 1, "maybe", frame.sold[:600]))
+    rows.loc[:4, "a"] = np.nan
+    is_known = rows[target].isin(["no", "yes", 0, 1]).to_numpy()
+    known = rows[is_known].dropna(subset="a")
+    model = corefit.fit(corefit.Table(known[::2], features=["a", "b"]), target)
+    with pytest.warns(CorefitWarning) as caught:
+        check = corefit.evaluate(model, rows, by=rows.month.to_numpy())
+    assert any(f"{(~is_known).sum()} rows are not scored, since" in str(warning.message) for warning in caught)
+    assert (check.rows, check.unknown_class, check.skipped) == (len(known), (~is_known).sum(), is_known[:5].sum())
+    assert check.metrics["log_loss"] == pytest.approx(sk.log_loss(known[target], model.predict_proba(known)))
+    assert f"{check.unknown_class} more have an unknown class" in " ".join(repr(check).split())
+
+
 def test_mistakes_are_refused(frame, tmp_path):
     corefit.build(frame[:500], "sold").save(tmp_path / "core.parquet")
     model, rows = trained(frame, "sold", weights="w"), frame[:500]
@@ -199,7 +214,10 @@ def test_mistakes_are_refused(frame, tmp_path):
             lambda: corefit.evaluate(model, rows.replace({"sold": {"yes": "Yes"}})),
             "holds 'Yes', which the model does not",
         ),
-        (lambda: corefit.evaluate(numbered, rows, rows.grade), "holds '2', which the model does not know"),
+        (
+            lambda: corefit.evaluate(numbered, rows, rows.grade + 2),
+            "holds '2', '3', '4', which the model does not know",
+        ),
         (lambda: corefit.evaluate(numbered, rows, rows.price), "holds many values"),
         (lambda: corefit.evaluate(numbered, rows), "Give these rows' target"),
         (lambda: corefit.evaluate(model, rows.drop(columns="w")), "no column 'w'.*1 for none"),

@@ -6,6 +6,7 @@ import lzma
 import pickle
 import subprocess
 import sys
+import warnings
 import zipfile
 
 import numpy as np
@@ -120,6 +121,42 @@ def test_without_a_header(read, write):
 @pytest.mark.parametrize("header", ["0,1,2", "2019,2020,2021"])
 def test_a_header_of_numbers(read, write, header):
     assert read(write(f"{header}\n5,6,7\n8,9,3\n")).spec.numeric == tuple(header.split(","))
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("state,2022", lambda row: f"s{row % 3},{row - 3.25}"),
+        ("country,1990,2005", lambda row: f"c{row},{10**6 + row},{row}"),
+        ("age,2022,2010", lambda row: f"{row},{1500 + 90 * row},{2000 + row}"),
+    ],
+)
+def test_a_header_with_years(read, write, header, cells):
+    path = write("\n".join([header, *map(cells, range(12))]))
+    with warnings.catch_warnings(action="error"):
+        rows = read(Table(path, features=header.split(",")))
+    assert rows.positions == list(range(12))
+
+
+@pytest.mark.parametrize("cells", [lambda row: f"n{row},{1990 + row}", lambda row: f"s{row % 3},{row or 2022}"])
+def test_a_first_row_with_a_year_is_a_row(read, write, cells):
+    with warnings.catch_warnings(action="error"):
+        assert len(read(write("\n".join(map(cells, range(12)))))["column1"]) == 12
+
+
+def test_a_first_line_that_may_be_either_is_asked_about(read, write):
+    path = write("\n".join(["town,2022", *(f"t{row % 4},{900 + 700 * row}" for row in range(12))]))
+    with pytest.warns(CorefitWarning, match="is line 1 a header.*skip_rows=1"):
+        assert len(read(path)["column1"]) == 13
+    with warnings.catch_warnings(action="error"):
+        assert len(read(Table(path, names=["town", "people"]))["people"]) == 13
+        assert len(read(Table(path, names=["town", "people"], skip_rows=1))["people"]) == 12
+
+
+def test_new_rows_without_a_header_are_told_to_give_names_again(read, write):
+    path = write("1.5,3\n2.5,4\n")
+    with pytest.raises(CorefitError, match=r"no column 'size'.*no header.*names= \(--names\), each time"):
+        read(path, spec=read(Table(path, names=["size", "price"]), "price").spec)
 
 
 def test_an_ambiguous_comma_needs_the_option(read, write):

@@ -74,10 +74,12 @@ def test_no_rows_to_score_cost_only_the_report():
         assert corefit.fit(*table("squared", 40), holdout=1e-9, seed=0).holdout is None
 
 
-def test_a_class_that_is_only_held_out_costs_only_the_report():
+def test_a_class_that_is_only_held_out_is_counted_and_not_scored():
     x, y = table("logistic", 500)
     labels = np.r_[np.where(y > 0, "yes", "no")[:-1], ["new"]]
-    with pytest.warns(corefit.CorefitWarning, match="no metrics.*'new'"):
+    with pytest.warns(corefit.CorefitWarning, match="1 row is not scored.*'new'"):
         model = corefit.fit(x, labels, holdout="last:0.2")
-    assert model.holdout is None
+    with pytest.warns(corefit.CorefitWarning, match="1 row is not scored"):
+        again = corefit.evaluate(model, x, labels)
+    assert again.on_held_out_rows and again.rows == 99 and again.metrics == pytest.approx(model.holdout["metrics"])
     np.testing.assert_allclose(model.coef, corefit.fit(x[:400], labels[:400]).coef, atol=1e-3)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from corefit.design.batch import RawBatch
+from corefit.design.batch import Factor, RawBatch
+from corefit.design.levels import level_name
 from corefit.design.problem import Problem, Settings, as_label, spelled
 from corefit.design.spec import ColumnSpec, is_reserved
 from corefit.design.summary import DataSummary, Moments
-from corefit.errors import CorefitError
+from corefit.errors import CorefitError, warn
 from corefit.losses.base import Domain
 
 Named = Sequence[tuple[str, Problem]]
@@ -40,7 +41,9 @@ def shared_spec(named: Named) -> ColumnSpec:
     first, filters = specs[0], list(dict.fromkeys(spec.where for spec in specs))
     kinds: dict[str, str] = {}
     for name, kind in (item for spec in specs for item in spec.kinds.items()):
-        kinds[name] = kind if kinds.get(name, kind) == kind else "text" if name in first.categorical else "number"
+        both = {kind, kinds.get(name, kind)}
+        common = "timestamp" if both == {"date", "timestamp"} else "text" if name in first.categorical else "number"
+        kinds[name] = kind if len(both) == 1 else common
     merged = replace(
         first,
         target_kind=first.target_kind if len({spec.target_kind for spec in specs}) == 1 else "number",
@@ -48,6 +51,7 @@ def shared_spec(named: Named) -> ColumnSpec:
         where=None if None in filters else filters[0] if len(filters) == 1 else " OR ".join(f"({w})" for w in filters),
         max_categories=max(spec.max_categories for spec in specs),
         kinds=kinds,
+        version=min(spec.version for spec in specs),  # codes that version 1 joined cannot be parted again
     )
     if not is_open_ended:
         return merged
@@ -153,6 +157,8 @@ def in_form(rows: RawBatch, spec: ColumnSpec) -> RawBatch:
 
 def aligned(rows: RawBatch, summary: DataSummary, own: ColumnSpec, wanted: ColumnSpec) -> tuple[RawBatch, DataSummary]:
     """A numeric feature that `own` lacks is 0 in every row."""
+    if own.version != wanted.version:
+        rows, summary = _renamed(rows, summary, wanted.version)
     place = {name: at for at, name in enumerate(wanted.numeric)}
     columns, width = np.array([place[name] for name in own.numeric], int), len(wanted.numeric)
     order = [own.categorical.index(name) for name in wanted.categorical]
@@ -169,6 +175,33 @@ def aligned(rows: RawBatch, summary: DataSummary, own: ColumnSpec, wanted: Colum
     return (
         in_form(replace(rows, numbers=numbers, categories=tuple(rows.categories[at] for at in order)), wanted),
         replace(summary, numbers=moments, levels=tuple(summary.levels[at] for at in order)),
+    )
+
+
+def _renamed(rows: RawBatch, summary: DataSummary, version: int) -> tuple[RawBatch, DataSummary]:
+    """With levels and labels named by the rules of an older version."""
+
+    def factor(own: Any) -> Any:
+        if not isinstance(own, Factor):
+            return own
+        return Factor.pruned([Factor(own.codes, tuple(level_name(level, version) for level in own.levels))])
+
+    def totals(weights: Mapping[Any, float]) -> dict[Any, float]:
+        joined: dict[Any, float] = {}
+        for level, weight in weights.items():
+            name = level_name(level, version) if isinstance(level, str) else level
+            if name != level and (name in weights or name in joined):
+                warn(
+                    f"The merge reads the code {level!r} as {name!r}, and so joins it to another, since one input is "
+                    f"in version {version} of the format. Build that input again to keep codes distinct."
+                )
+            joined[name] = joined.get(name, 0.0) + weight
+        return joined
+
+    labels = None if summary.labels is None else totals(summary.labels)
+    return (
+        replace(rows, categories=tuple(map(factor, rows.categories)), target=factor(rows.target)),
+        replace(summary, levels=tuple(map(totals, summary.levels)), labels=labels),
     )
 
 

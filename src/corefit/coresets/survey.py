@@ -263,11 +263,20 @@ def warn_of_skipped_rows(summary: DataSummary) -> None:
 
 
 def _warn_of_guessed_loss(problem: Problem) -> None:
-    """A few whole numbers may be a count or a grade, or the codes of classes."""
+    """An exposure suggests a rate. A few whole numbers may be a count or a grade, or the codes of classes."""
     labels, loss = problem.summary.labels, problem.objective.loss
-    if problem.settings.loss is not None or loss.target_domain.has_classes or not labels:
+    spec = problem.encoding.spec
+    if problem.settings.loss is not None or loss.is_count:
         return
-    if problem.summary.rows >= 10 * len(labels) and all(float(label).is_integer() for label in labels):
+    if spec.exposure is not None and spec.target_kind != "text" and spec.version > 1:
+        reason = "takes only two values" if loss.target_domain.has_classes else "is negative in some rows"
+        warn(
+            f"The target {reason}, so loss='auto' chose the {loss} loss, in which an exposure does not scale the mean. "
+            f"Name the loss (--loss): poisson for a rate, or {loss} to keep this."
+        )
+    elif loss.target_domain.has_classes or not labels:
+        return
+    elif problem.summary.rows >= 10 * len(labels) and all(float(label).is_integer() for label in labels):
         warn(
             f"The target takes only {len(labels)} whole values, and loss='auto' fits them as numbers, with the {loss} "
             "loss. Name the loss (--loss): multinomial for classes, poisson for counts, or squared to keep this."

@@ -19,6 +19,7 @@ from corefit.errors import CorefitError, unknown
 from corefit.losses.base import Domain, Loss
 from corefit.losses.margin import Logistic
 from corefit.losses.multinomial import Multinomial
+from corefit.losses.poisson import Poisson
 from corefit.losses.registry import as_loss
 from corefit.losses.regression import Squared
 from corefit.objective import Objective
@@ -167,7 +168,11 @@ def _present(summary: DataSummary) -> list[Label]:
 def _loss_for(spec: ColumnSpec, summary: DataSummary) -> Loss:
     if summary.labels is not None and len(_present(summary)) <= 2:
         return Logistic()
-    return Multinomial() if spec.target_kind == "text" else Squared()
+    if spec.target_kind == "text":
+        return Multinomial()
+    # A stream or merge that began in version 1 goes on with the loss that it had.
+    is_rate = spec.exposure is not None and summary.lowest_target >= 0 and spec.version > 1
+    return Poisson() if is_rate else Squared()
 
 
 def _classes(loss: Loss, settings: Settings, spec: ColumnSpec, summary: DataSummary) -> tuple[Label, ...] | None:

@@ -16,6 +16,7 @@ from corefit.errors import CorefitError, MissingColumnError, unknown
 RESERVED = "_corefit_"
 WEIGHT = f"{RESERVED}weight"  # the column of a coreset's weights
 VERSION = 2  # of the saved formats, and of the rules for levels and expressions by which a new column spec reads rows
+_NO_HEADER = " The file has no header, so give the names of its columns with names= (--names), each time it is read."
 
 
 def is_reserved(name: str) -> bool:
@@ -44,7 +45,8 @@ class Names:
         found = self.find(name)
         if found is None:
             offered = (other for other in self._exact if not is_reserved(other))
-            raise MissingColumnError(f"{source}: {unknown('column', name, offered)}", name)
+            hint = _NO_HEADER if "column0" in self._exact and not name.startswith("column") else ""
+            raise MissingColumnError(f"{source}: {unknown('column', name, offered)}{hint}", name)
         return found
 
 

@@ -199,7 +199,7 @@ class Regressor(RegressorMixin, Linear):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
-        return measured(r2_score, y, self.predict(X), sample_weight)
+        return measured(r2_score, self.predict, X, y, sample_weight)
 
     def _predicted(self, X: Any) -> Floats:
         return self._linear(X)
@@ -291,7 +291,7 @@ class Classifier(ClassifierMixin, Linear):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""
-        return measured(accuracy_score, y, self.predict(X), sample_weight)
+        return measured(accuracy_score, self.predict, X, y, sample_weight)
 
     def _scores(self, X: Any) -> Floats:
         scores = self._linear(X)

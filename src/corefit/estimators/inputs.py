@@ -18,6 +18,7 @@ from corefit.coresets.survey import FitContext
 from corefit.design.problem import Settings
 from corefit.design.spec import WEIGHT
 from corefit.engines.dask import is_collection
+from corefit.engines.dask.pairing import paired
 from corefit.errors import CorefitError
 from corefit.fitting.driver import open_scanner, require_rows
 from corefit.io.roles import Roles
@@ -42,6 +43,7 @@ class Training:
     def checked(estimator: Any, X: Any, y: Any, sample_weight: Any, **rules: bool) -> Training:
         """Also records the features' number and names on `estimator`. `rules` are scikit-learn's, for y."""
         require_rows(X)
+        X, y, sample_weight = paired(X, y, sample_weight)
         if is_collection(X):
             _note_features(estimator, X, y, reset=True)
             y = _lazy_target(y if is_collection(y) else np.asarray(y), rules.get("multi_output", False))
@@ -119,9 +121,10 @@ def _codes(classes: np.ndarray, labels: Any) -> np.ndarray:
     return np.searchsorted(classes, np.asarray(labels))
 
 
-def measured(metric: Callable[..., Any], y: Any, predicted: Any, weights: Any) -> float:
+def measured(metric: Callable[..., Any], predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> float:
     """scikit-learn's metrics need arrays in memory. One `dask.compute` may reorder a mix of arrays and Series."""
-    y, predicted, weights = (one.compute() if is_collection(one) else one for one in (y, predicted, weights))
+    X, y, weights = paired(X, y, weights)
+    y, predicted, weights = (one.compute() if is_collection(one) else one for one in (y, predict(X), weights))
     return float(metric(y, predicted, sample_weight=weights))
 
 

@@ -50,7 +50,7 @@ class LogisticRegressionCV(CrossValidated, Logistic):
         if self._scoring == "accuracy":
             return super().score(X, y, sample_weight)
         if self._scoring == "neg_log_loss":
-            return -measured(partial(log_loss, labels=self.classes_), y, self.predict_proba(X), sample_weight)
+            return -measured(partial(log_loss, labels=self.classes_), self.predict_proba, X, y, sample_weight)
         scorer = get_scorer(self._scoring)
         return float(scorer(self, X, y, **accepted(scorer, params)))
 

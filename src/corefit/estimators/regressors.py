@@ -59,7 +59,7 @@ class PoissonRegressor(Regressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D², the share of the deviance that is explained."""
-        return measured(partial(d2_tweedie_score, power=1), y, self.predict(X), sample_weight)
+        return measured(partial(d2_tweedie_score, power=1), self.predict, X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

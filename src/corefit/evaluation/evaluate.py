@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from corefit.arrays import to_host
 from corefit.coresets.coreset import Coreset
 from corefit.coresets.survey import FitContext, summary_and_pilot
+from corefit.design.batch import Factor, RawBatch
 from corefit.design.draws import Draws
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import ColumnSpec, is_reserved
-from corefit.design.summary import DataSummary
+from corefit.design.summary import DataSummary, Label
+from corefit.engines.dask.pairing import paired
 from corefit.engines.dataset import Dataset, Scanner
 from corefit.engines.registry import engine_for
 from corefit.errors import CorefitError, warn
 from corefit.evaluation.gap import Gap, measure_gap
-from corefit.evaluation.holdout import Holdout
+from corefit.evaluation.holdout import Holdout, side_of
 from corefit.evaluation.result import Evaluation
 from corefit.evaluation.scoring import Grouping, Measured, measured
 from corefit.io.budget import checked_memory
@@ -73,12 +79,15 @@ def examine(
     model: Any, data: Any, roles: Roles, by: Any, prove: bool, engine: str | None, progress: bool, memory: Any
 ) -> Examined:
     record = _record_of(model)
+    data, by, *values = paired(data, by, *vars(roles).values())
+    roles = Roles(*values)
     grouping = None if by is None else Grouping.of(by, record.problem.encoding.spec)
     keep = [] if grouping is None or grouping.column is None else [grouping.column]
     rows = survey_rows(record, data, roles, keep, engine, progress, checked_memory(memory))
     predictor = Predictor(record.problem, record.beta).shifted(rows.opened.constant)
     found = measured(predictor, rows.context, None if grouping is None else _fitted_to(grouping, rows))
     _warn_of_rows(rows.context, found)
+    rows.strangers.warn(record.problem)
     training = rows.training(record)
     gap = Gap() if training is None else measure_gap(training, record.beta, prove)
     objective = found.scored.loss + record.problem.objective.penalty_value(record.beta)
@@ -97,6 +106,7 @@ def examine(
         by=None if grouping is None else grouping.name,
         groups=found.groups,
         notes=(*_notes(record, rows), *gap.notes),
+        unknown_class=rows.strangers.rows,
     )
     return Examined(evaluation, record, predictor, rows.context, training, found)
 
@@ -157,6 +167,7 @@ class Surveyed:
     count: int  # the rows that it left, scored or not
     seen: FitContext | None  # the training rows, if they are here: `context` itself, unless that is the held-out rows
     why_no_gap: str | None
+    strangers: Strangers  # left out of `context`
 
     @property
     def is_holdout(self) -> bool:
@@ -192,10 +203,12 @@ def survey_rows(
         opened = open_new(spec, rows, roles, chosen, keep, again=True, memory=memory)
         if not opened.reading.spec.target:
             raise CorefitError("The model's target was an array. Give these rows' target (--target) as well.")
-        whole = context_of(record, Scanner(opened.reading, chosen, progress))
-        summary, (seen, scored) = whole.problem.summary, _parted(record, whole)
+        scanner = Scanner(opened.reading, chosen, progress)
+        whole, strangers = context_of(record, scanner)
+        summary, (seen, scored) = whole.problem.summary, _parted(record, whole, scanner)
         why_no_gap = _why_no_gap(record, summary, opened, seen is not None)
-        return Surveyed(scored, opened, rows.where, summary.rows + summary.skipped, seen, why_no_gap)
+        count = summary.rows + summary.skipped + strangers.rows
+        return Surveyed(scored, opened, rows.where, count, seen, why_no_gap, strangers)
 
     if spec.where is not None and table.where is None and _can_reopen(table.data):
         with suppress(CorefitError):  # other rows need not have the filter's columns, or any row that meets it
@@ -204,15 +217,51 @@ def survey_rows(
     return attempt(table)
 
 
-def context_of(record: ModelRecord, scanner: Scanner) -> FitContext:
-    """One pass, for the summary and a pilot with a fair share of each class."""
+@dataclass(frozen=True)
+class Strangers:
+    """The rows whose class the model does not know."""
+
+    labels: tuple[Label, ...] = ()
+    rows: int = 0
+
+    def described(self, problem: Problem) -> str:
+        spec = problem.encoding.spec
+        found = _listed([spelled(label, replace(spec, target_kind="number")) for label in self.labels])
+        return (
+            f"holds {found or 'many values'}, which the model does not know: its classes are "
+            f"{_listed([spelled(label, spec) for label in problem.encoding.classes or ()])}. If they are spelt "
+            "otherwise here, give an expression as the target."
+        )
+
+    def warn(self, problem: Problem) -> None:
+        if self.rows:
+            count = f"{self.rows:,} rows are" if self.rows > 1 else "1 row is"
+            warn(f"{count} not scored, since the target {self.described(problem)}")
+
+
+def _is_stranger(labels: tuple[Label, ...], batch: RawBatch) -> np.ndarray:
+    if isinstance(batch.target, Factor):
+        return np.array([level in labels for level in batch.target.levels], bool).take(batch.target.codes)
+    return np.isin(to_host(batch.target)[:, 0].astype(float), labels)
+
+
+def context_of(record: ModelRecord, scanner: Scanner) -> tuple[FitContext, Strangers]:
+    """One pass, for the summary and a pilot with a fair share of each class; and another if a class is new."""
     reading, draws = scanner.reading, Draws(record.seed)
     summary, pilot = summary_and_pilot(scanner, record.problem.settings, draws)
     _require_scorable(record.problem, summary)
+    strangers = _strangers(record.problem, summary)
+    if strangers.labels:
+        count, scanner = (
+            summary.rows + summary.skipped,
+            side_of(scanner, partial(_is_stranger, strangers.labels), False),
+        )
+        summary, pilot = summary_and_pilot(scanner, record.problem.settings, draws)
+        strangers = replace(strangers, rows=count - summary.rows - summary.skipped)
     assert pilot is not None
     encoding = replace(record.problem.encoding, spec=reading.spec)
     problem = replace(record.problem, summary=summary, encoding=encoding, class_weights=None)
-    return FitContext(problem, Dataset(scanner, problem), pilot, draws)
+    return FitContext(problem, Dataset(scanner, problem), pilot, draws), strangers
 
 
 def _refuse_coreset(data: Any) -> None:
@@ -233,18 +282,18 @@ def _require_scorable(problem: Problem, summary: DataSummary) -> None:
             f"The {loss} loss needs a target of {loss.target_domain.value}, but it holds {summary.lowest_target:g}. "
             "Correct it."
         )
-    classes, spec = problem.encoding.classes, problem.encoding.spec
-    if classes is None:
-        return
-    strangers = sorted(label for label, weight in (summary.labels or {}).items() if weight > 0 and label not in classes)
-    if strangers or summary.labels is None:
-        plain = replace(spec, target_kind="number")
-        found = _listed([spelled(label, plain) for label in strangers]) or "many values"
-        raise CorefitError(
-            f"The target holds {found}, which the model does not know: its classes are "
-            f"{_listed([spelled(label, spec) for label in classes])}. Spell them alike with an expression as the "
-            "target, or leave those rows out with where= (--where)."
-        )
+
+
+def _strangers(problem: Problem, summary: DataSummary) -> Strangers:
+    """The new classes. They are refused if there is no other, or if one is a known class in another case."""
+    if (classes := problem.encoding.classes) is None:
+        return Strangers()
+    present = {label for label, weight in (summary.labels or {}).items() if weight > 0}
+    strangers = Strangers(tuple(sorted(present.difference(classes))))
+    known = {str(label).casefold() for label in classes}
+    if present.isdisjoint(classes) or any(str(label).casefold() in known for label in strangers.labels):
+        raise CorefitError(f"The target {strangers.described(problem)}")
+    return strangers
 
 
 def _listed(labels: list[str]) -> str:
@@ -255,17 +304,17 @@ def _can_reopen(data: Any) -> bool:
     return not any(file.once for file in find_files(data)) if is_path(data) else hasattr(data, "__len__")
 
 
-def _parted(record: ModelRecord, whole: FitContext) -> tuple[FitContext | None, FitContext]:
+def _parted(record: ModelRecord, whole: FitContext, scanner: Scanner) -> tuple[FitContext | None, FitContext]:
     """The training rows if they are here, and the rows to score: those held out, if the split can be made again."""
     trained = record.problem.summary
     if trained.matches(whole.problem.summary):
         return whole, whole
     if record.holdout is not None and _has_count_with_holdout(record, whole.problem.summary):
         split = Holdout.checked(record.holdout["split"])
-        kept, held = split.split(whole.rows.scanner, record.seed)
+        kept, held = split.split(scanner, record.seed)
         with suppress(CorefitError):  # other rows of the same count can leave a side with nothing to score
-            if trained.matches((seen := context_of(record, kept)).problem.summary):
-                return seen, context_of(record, held)
+            if trained.matches((seen := context_of(record, kept)[0]).problem.summary):
+                return seen, context_of(record, held)[0]
     return None, whole
 
 
@@ -301,7 +350,8 @@ def _same_offsets(trained: ColumnSpec, now: ColumnSpec) -> bool:
 
 def measure(record: ModelRecord, scanner: Scanner) -> dict[str, Any]:
     """`scanner` reads the held-out rows alone. The result is plain JSON data."""
-    context = context_of(record, scanner)
+    context, strangers = context_of(record, scanner)
+    strangers.warn(record.problem)
     found = measured(Predictor(record.problem, record.beta), context)
     found.scored.remarks.warn(record.problem.encoding)
     return {"rows": context.count, "metrics": found.metrics, "baseline": found.baseline}

@@ -49,10 +49,11 @@ class Holdout:
         """The training rows, and the held-out ones."""
         draws = Draws(seed).stage("holdout")
         rule: Rule = _last_rows(scanner, self.share) if self.last else partial(_drawn, draws, self.share)
-        return _side(scanner, rule, held=False), _side(scanner, rule, held=True)
+        return side_of(scanner, rule, held=False), side_of(scanner, rule, held=True)
 
 
-def _side(scanner: Scanner, rule: Rule, held: bool) -> Scanner:
+def side_of(scanner: Scanner, rule: Rule, held: bool) -> Scanner:
+    """The rows for which `rule` gives `held`."""
     parts = [_Side(part, rule, held) for part in scanner.reading.partitions]
     side = Scanner(
         replace(scanner.reading, partitions=parts, whole=None, is_resident=False), scanner.engine, scanner.progress

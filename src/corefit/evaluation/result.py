@@ -66,6 +66,7 @@ class Evaluation:
     by: str | None
     groups: dict[str, dict[str, Any]]  # for each group: rows, weight, actual, expected and the metrics
     notes: tuple[str, ...]  # such as why there is no gap
+    unknown_class: int = 0  # further rows, not scored for a class that the model does not know
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data."""
@@ -77,7 +78,9 @@ class Evaluation:
         kind = "training" if self.on_training_rows else "held-out" if self.on_held_out_rows else None
         text = (f"the {self.rows:,} {kind} row" if kind else f"{self.rows:,} row") + "s" * (self.rows != 1)
         text += "" if self.where is None else f", where {self.where}"
-        return text + (f" ({self.skipped:,} more have a missing value)" if self.skipped else "")
+        others = {"a missing value": self.skipped, "an unknown class": self.unknown_class}
+        counts = ", ".join(f"{count:,} more have {what}" for what, count in others.items() if count)
+        return text + (f" ({counts})" if counts else "")
 
     def __repr__(self) -> str:
         scores = [[METRICS[name][0], figure(own), figure(self.baseline[name])] for name, own in self.metrics.items()]

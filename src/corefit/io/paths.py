@@ -5,16 +5,21 @@ from __future__ import annotations
 import glob
 import os
 import re
-import secrets
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from corefit.errors import CorefitError
-from corefit.io.formats import DATA_SUFFIXES, suffix_of
+from corefit.errors import CorefitError, warn
+from corefit.io.drafts import draft_beside
+from corefit.io.formats import DATA_SUFFIXES, format_by_magic, suffix_of
+
+_NOTE = re.compile(r"(?i)(readme|licen[cs]e|notice|notes?|manifest|changelog)\b.*|.*\.(md|rst|names|pdf|html)")
 
 
 @dataclass(frozen=True)
@@ -67,27 +72,86 @@ def _expand(given: str) -> list[File]:
         fixed = len(Path(re.split(r"[*?\[]", pattern)[0] + "x").parts) - 1
         if not matches:
             raise CorefitError(f"There is no file {given!r} (looking from {Path.cwd()}). Check the path.")
-        matches = [match for match in matches if not _is_hidden(Path(match).name)]
-    names = [name for match in matches for name in (_in_folder(match) if Path(match).is_dir() else [match])]
+        asked = Path(pattern).parts[fixed:]
+        matches = [match for match in matches if not _is_passed_over(Path(match), fixed, asked)]
+    listed = {match: list(_walk(match)) for match in matches if Path(match).is_dir()}
+    names = [name for match in matches for name in (_data_among(listed[match]) if match in listed else [match])]
     if not names:
         raise CorefitError(f"{given} holds no data files ({', '.join(sorted(DATA_SUFFIXES))}). Name the files.")
-    return [File(name, Path(name).absolute(), _partition(Path(name).parts[fixed:-1])) for name in dict.fromkeys(names)]
+    if skipped := sorted(filter(_may_hold_rows, set().union(*listed.values()).difference(names))):
+        warn(
+            f"{given}: left out {len(skipped):,} of its files, such as {skipped[0]}, which are not named like the "
+            "data. To choose the files, give a glob or a list."
+        )
+    files = [File(name, Path(name).absolute(), _partition(Path(name).parts[fixed:-1])) for name in names]
+    return _once_each(files, fixed)
 
 
-def _in_folder(folder: str) -> list[str]:
-    """Its data files. A .txt file beside other data is taken for a note."""
+def _walk(folder: str, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Every file that is not hidden. Links are followed, unless they lead back up."""
     root = Path(folder)
-    files = [
-        str(path)
-        for path in root.rglob("*")
-        if path.is_file() and not any(map(_is_hidden, path.relative_to(root).parts))
-    ]
-    data = [name for name in files if suffix_of(name) in DATA_SUFFIXES]
-    return sorted([name for name in data if suffix_of(name) != ".txt"] or data, key=_natural)
+    try:
+        real, entries = root.resolve(), list(root.iterdir())
+    except OSError as error:
+        raise CorefitError(f"{folder} cannot be listed: {error.strerror}. Check its permissions.") from None
+    for path in () if real in above else entries:
+        if not _is_hidden(path):
+            yield from _walk(str(path), (*above, real)) if path.is_dir() else [str(path)]
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_")) and "=" not in name
+def _data_among(listed: Iterable[str]) -> list[str]:
+    """The data files of a folder.
+
+    Hive and Athena write files with no suffix, so Parquet and Arrow are known by their first bytes. Text with no
+    suffix, or with .txt, counts only where there is no other data.
+    """
+    files = [Path(name) for name in sorted(listed, key=_natural) if Path(name).is_file()]
+    sure = DATA_SUFFIXES.keys() - {".txt"}
+    data = [file for file in files if suffix_of(file.name) in sure or (_may_hold_rows(file) and _is_binary(file))]
+    plain = (file for file in files if suffix_of(file.name) in ("", ".txt") and _may_hold_rows(file))
+    return list(map(str, data or plain))
+
+
+def _is_binary(file: Path) -> bool:
+    """Whether it begins as Parquet or Arrow does. A copy under a name such as rows.parquet.bak does not count."""
+    if any(suffix in DATA_SUFFIXES for suffix in file.suffixes):
+        return False
+    with suppress(OSError), file.open("rb") as stream:
+        return format_by_magic(stream.read(8)) is not None
+    return False
+
+
+def _may_hold_rows(name: str | Path) -> bool:
+    """Whether it is neither a note nor an empty marker. A broken link may stand for rows."""
+    path = Path(name)
+    return not _NOTE.fullmatch(path.name) and (not path.exists() or path.stat().st_size > 0)
+
+
+def _is_hidden(path: Path) -> bool:
+    """As in PyArrow, except that a folder such as _c0=1 is a partition, as it is in Spark."""
+    return path.name.startswith(".") or (path.name.startswith("_") and not ("=" in path.name and path.is_dir()))
+
+
+def _is_passed_over(match: Path, fixed: int, asked: Sequence[str]) -> bool:
+    """Whether a glob's match is hidden, or in a hidden folder, that no part of the pattern asks for."""
+    hidden = [path.name for path in (match, *match.parents)[: len(match.parts) - fixed] if _is_hidden(path)]
+    return not all(any(part[0] == name[0] and fnmatchcase(name, part) for part in asked) for name in hidden)
+
+
+def _once_each(files: list[File], fixed: int) -> list[File]:
+    """Without the files that a link to a folder, such as `latest`, reaches again, unless as another partition."""
+    resolved = cache(Path.resolve)
+    routes: dict[Path, list[File]] = defaultdict(list)
+    for file in files:
+        path = Path(file.name)
+        above = list(map(resolved, path.parents[: max(len(path.parts) - fixed, 1)]))
+        if len(set(above)) == len(above) or ".." in path.parts[fixed:]:  # or else the route has gone round in a circle
+            routes[above[0] / path.name].append(file)
+    chosen = set()
+    for group in routes.values():
+        named = {tuple(file.partition.items()): file.name for file in reversed(group)}
+        chosen |= {name for partition, name in named.items() if partition or len(named) == 1}
+    return list({file.name: file for file in files if file.name in chosen}.values())
 
 
 def _natural(name: str) -> list[Any]:
@@ -120,9 +184,7 @@ def written_whole(path: str | os.PathLike[str]) -> Iterator[Path]:
         if os.fspath(path).endswith(("/", os.sep)) or (target.exists() and not target.is_file()):
             raise CorefitError(f"Cannot write {os.fspath(path)}: it is a folder or a device. Give the name of a file.")
         mode = target.stat().st_mode & 0o777 if target.exists() else None
-        draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.partial")
-        draft.touch(0o666 if mode is None else 0o600, exist_ok=False)
-        try:
+        with draft_beside(target, lambda new: new.touch(0o666 if mode is None else 0o600, exist_ok=False)) as draft:
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -130,8 +192,6 @@ def written_whole(path: str | os.PathLike[str]) -> Iterator[Path]:
                 with suppress(PermissionError):  # some file systems have no permissions to set
                     draft.chmod(mode)
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise CorefitError(f"Cannot write {os.fspath(path)}: {cause}. Nothing was changed.") from error

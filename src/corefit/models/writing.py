@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from corefit.engines.base import Engine, MapReduce, progress_bar
 from corefit.engines.registry import engine_for
 from corefit.errors import CorefitError
 from corefit.io import cells
+from corefit.io.drafts import draft_beside, is_draft
 from corefit.io.output import CSV, PARQUET, Format, format_of
 from corefit.io.partitions import Partition
 from corefit.io.paths import written_whole
@@ -194,23 +194,19 @@ class WritePartition:
 def folder_written_whole(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Gives a hidden folder beside `path`. It becomes `path` if the block succeeds, replacing earlier predictions."""
     target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
         if target.exists() and not (target.is_dir() and all(map(_is_part, target.iterdir()))):
             raise CorefitError(
                 f"On a cluster, predictions are a folder of files, but {os.fspath(path)} is a file or holds other "
                 "files. Give a new name."
             )
-        draft.mkdir()
-        try:
+        with draft_beside(target, Path.mkdir) as draft:
             yield draft
-            for leftover in draft.glob(".*.partial"):  # of a worker that died
+            for leftover in filter(is_draft, draft.iterdir()):  # of a worker that died
                 leftover.unlink()
             if target.exists():
                 shutil.rmtree(target)
             draft.rename(target)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise CorefitError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from error
 

@@ -36,3 +36,19 @@ def test_float32_rows_with_text_labels_on_the_host(put, made):
     chances = model.predict_proba(put(X))
     assert type(chances) is type(put(X))
     np.testing.assert_allclose(to_host(chances), expected.predict_proba(X), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["reversed", "read-only", "big-endian", "bfloat16", "on the host"])
+def test_targets_that_torch_cannot_share(form):
+    torch = pytest.importorskip("torch")
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    y = np.round(8 * X[:, 0]) / 4  # exact in bfloat16
+    forms = {
+        "reversed": y[::-1].copy()[::-1],
+        "read-only": np.broadcast_to(y, y.shape),
+        "big-endian": y.astype(">f8"),
+    }
+    given = forms.get(form, torch.tensor(y).bfloat16())
+    model = corefit.fit(X if form == "on the host" else torch.tensor(X), given, loss="squared")
+    np.testing.assert_allclose(model.coef, corefit.fit(X, y, loss="squared").coef, atol=1e-6)

@@ -17,6 +17,7 @@ from scipy.sparse import issparse
 from corefit.design.arrow import to_arrow
 from corefit.design.batch import RawBatch
 from corefit.design.spec import ColumnSpec, Names, is_reserved
+from corefit.engines.dask.pairing import paired, steady
 from corefit.engines.dask.tasks import Remote
 from corefit.errors import CorefitError, NoRowsError
 from corefit.io.formats.frames import matrix_source, open_frame
@@ -139,9 +140,10 @@ def open_collection(
     table: Table, roles: Roles, known: ColumnSpec | None, keep: Sequence[str] | None, spread: Spread
 ) -> Reading:
     """Roles that are given as values are matched to the rows by position, however each is partitioned."""
-    data, options = table.data, replace(table, data=())
-    is_frame = _is_frame(data)
+    is_frame, options = _is_frame(table.data), replace(table, data=())
     values = role_values(roles, is_dask_collection)
+    data, *held = paired(table.data, *values.values())
+    values = dict(zip(values, held, strict=True))
     if isinstance(roles.target, list) and "target" not in values:  # a partition of that length would see labels
         roles = replace(roles, target=tuple(roles.target))
     remote = {role: partitions_of(given) for role, given in values.items() if is_dask_collection(given)}
@@ -151,7 +153,7 @@ def open_collection(
         sampled = assign(_sampled(roles, values, SAMPLE_ROWS, spread), known, None)
         spec = table_spec([source], table, sampled, known, spread)
         data = _projected(data, lay_out(spec, table.where, keep or ()).reads)
-    rows = counted({"rows": partitions_of(data)}, spread)["rows"]
+    rows = counted({"rows": partitions_of(steady(data))}, spread)["rows"]
     for role, given in values.items():
         check_length(role, len(given), len(rows))
     if not is_frame:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from corefit.engines.dask.pairing import paired
 from corefit.errors import CorefitError
 
 # From one partition's rows, and its share of each further argument, to a value, or a row of values, for each row.
@@ -18,6 +19,8 @@ def map_rows(work: RowFunction, rows: Any, empty: np.ndarray, columns: Sequence[
     `empty` is the result for no rows, and `columns` names its columns if it has several. Each of `per_row` is
     None, a scalar or a value for each row, and `work` takes them in their order.
     """
+    rows, *held = paired(rows, *per_row.values())
+    per_row = dict(zip(per_row, held, strict=True))
     if hasattr(rows, "columns"):
         return _map_frame(work, rows, per_row, empty, list(columns))
     return _map_array(work, rows, per_row, empty)

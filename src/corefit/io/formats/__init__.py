@@ -36,6 +36,11 @@ def suffix_of(name: str) -> str:
     return PurePath(path.stem).suffix if path.suffix in _COMPRESSED else path.suffix
 
 
+def format_by_magic(start: bytes) -> str | None:
+    """The format whose files begin with these bytes."""
+    return next((name for name, entry in FORMATS.items() if start.startswith(entry.magic)), None)
+
+
 def open_file(file: File, table: Table) -> tuple[str, Any]:
     """The file's family (source, matrix or libsvm) and contents. Its first bytes tell its format, or else its name."""
     suffix = suffix_of(file.name)
@@ -48,7 +53,7 @@ def open_file(file: File, table: Table) -> tuple[str, Any]:
                 start = stream.read(8)
         except OSError as error:
             raise CorefitError(f"{file.name} cannot be opened: {error.strerror}. Check its permissions.") from None
-    by_magic = [name for name, entry in FORMATS.items() if start.startswith(entry.magic)]
+    by_magic = format_by_magic(start)
     is_text = DATA_SUFFIXES.get(suffix) == "csv" and start[4:].isascii() and b"\x15" not in start and b"\0" not in start
-    name = by_magic[0] if by_magic and not is_text else DATA_SUFFIXES.get(suffix, "csv")
+    name = by_magic if by_magic and not is_text else DATA_SUFFIXES.get(suffix, "csv")
     return import_module(f"{__name__}.{name}").open_file(file, table)

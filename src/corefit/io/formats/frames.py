@@ -70,12 +70,12 @@ class FrameSource:
 
 def open_frame(data: Any, decimal: str) -> Source:
     modules = {kind.__module__.split(".")[0] for kind in type(data).__mro__}
-    if isinstance(data, np.ndarray):
-        data = {name: data[name] for name in data.dtype.names or ()}
     if isinstance(data, Mapping):
         data = _from_mapping(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
         names, library = data.schema.names, _ARROW
+    elif isinstance(data, np.ndarray) and data.ndim == 1:
+        names, library = data.dtype.names or (), _RECORDS
     elif "pandas" in modules and hasattr(data, "columns"):
         names, library = data.columns, _PANDAS
     elif "polars" in modules and hasattr(data, "get_columns"):
@@ -160,6 +160,16 @@ def _matrix_in_place(matrix: np.ndarray, index: int) -> bool:
     return _is_numbers(matrix.dtype) and matrix[:, index].flags.c_contiguous
 
 
+def _from_records(records: Any, index: int, need: Need) -> Any:
+    field = records[records.dtype.names[index]]
+    return _inferred(field.astype(field.dtype.newbyteorder("=")) if field.ndim == 1 else field.tolist())
+
+
+def _never_in_place(records: Any, index: int) -> bool:
+    return False
+
+
+_RECORDS = Library(_cut, _from_records, _never_in_place)
 _ARROW = Library(_cut, _from_arrow, _arrow_in_place)
 _POLARS = Library(_cut, _from_polars, _polars_in_place)
 _PANDAS = Library(_cut_pandas, _from_pandas, _pandas_in_place)

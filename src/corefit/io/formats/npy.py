@@ -1,5 +1,8 @@
 """NumPy's .npy files, mapped into memory."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from corefit.errors import CorefitError
@@ -7,8 +10,15 @@ from corefit.io.paths import File
 from corefit.io.table import Table
 
 
-def open_file(file: File, table: Table) -> tuple[str, np.ndarray]:
-    return "matrix", load(file.name)
+def open_file(file: File, table: Table) -> tuple[str, Any]:
+    """A structured array is a table, and any other a matrix."""
+    array = load(file.name)
+    if array.dtype.names is None:
+        return "matrix", array
+    from corefit.io.formats.frames import open_frame
+
+    source: Any = open_frame(array, table.decimal or ".")
+    return "table", replace(source, facts=replace(source.facts, name=file.name))
 
 
 def load(name: str) -> np.ndarray:

@@ -14,6 +14,7 @@ from corefit.io.table import Table
 
 SAMPLE_LINES = 500
 _NUMBER = re.compile(NUMBER)
+_YEAR = re.compile(r"(1[5-9]|2[01])[0-9][0-9]")
 _COMMA = re.compile(r",(\d{1,2}|\d{4,})\D*$|(^\D*0|\d{4}|\.\d{3}),\d")
 _POINT = re.compile(r"\.(\d{1,2}|\d{4,})\D*$|(^\D*0|\d{4}|,\d{3})\.\d")
 
@@ -51,6 +52,14 @@ def sniff(lines: Sequence[str], table: Table, name: str) -> Dialect:
     gaps = set(missing_in_numbers(table.na))
     numeric = _numeric_columns(records[1:], gaps)
     has_header = _is_header(records, numeric, gaps, default=table.names is None)
+    if not has_header and (verdict := _years_are_names(records, numeric, gaps)) is not False:
+        has_header = bool(verdict)
+        if verdict is None and table.names is None:
+            warn(
+                f"{name}: is line {records[0].start + 1} a header? It is read as a row: "
+                f"{sep.join(records[0].cells)[:60]}. Give names= (--names), and for a header also "
+                f"skip_rows={records[0].stop} (--skip-rows)."
+            )
     body = records[has_header:]
     if has_header and len(body) > 2 and _is_units(body[0].cells, numeric, gaps):
         warn(f"{name}: skipped line {body[0].start + 1}, which looks like units: {sep.join(body[0].cells)[:60]}")
@@ -137,6 +146,28 @@ def _is_header(records: Sequence[_Record], numeric: Sequence[int], gaps: set[str
     origin = int(numbers[0]) if re.fullmatch(r"0|(19|20)\d\d", numbers[0]) else -1
     is_counted = numbers == [str(origin + step) for step in range(len(numbers))]
     return default and is_counted and len(numbers) >= (3 if origin == 0 else 2)
+
+
+def _years_are_names(records: Sequence[_Record], numeric: Sequence[int], gaps: set[str]) -> bool | None:
+    """Whether a first line whose only numbers are years is a header, as `state,2022` is. None if nothing shows it."""
+    first, rows = records[0].cells, [record.cells for record in records[1:]]
+    years = [at for at, cell in enumerate(first) if _is_number(cell)]
+    if not (years and rows and all(_YEAR.fullmatch(first[at]) for at in years)):
+        return False
+    below = [[row[at] for row in rows if at < len(row) and row[at] not in gaps] for at in range(len(first))]
+    if any(cell in below[at] for at, cell in enumerate(first) if at not in years):  # a level, and so a row
+        return False
+    if any(at < len(first) and at not in years and first[at] not in gaps for at in numeric):
+        return True
+    if all(sum(bool(_YEAR.fullmatch(cell)) for cell in below[at]) > len(below[at]) / 2 for at in years):
+        return False
+    return all(_stands_apart(first[at], below[at]) for at in years) or None
+
+
+def _stands_apart(year: str, cells: Sequence[str]) -> bool:
+    """Whether ten cells or more have no whole number within a factor of three of the year."""
+    near = (cell.isdecimal() and len(cell) < 6 and 1 / 3 < int(cell) / int(year) < 3 for cell in cells)
+    return len(cells) >= 10 and not any(near)
 
 
 def _is_units(cells: Sequence[str], numeric: Sequence[int], gaps: set[str]) -> bool:

@@ -1,0 +1,88 @@
+"""Keeping a Dask collection's rows in one order, and beside their own targets and weights.
+
+Dask optimises each collection apart. Two that are cut from one lazy join, sort or grouping then run it twice, on
+different partitions, and give their rows in different orders. A shuffle's order also changes from run to run.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from corefit.engines.dask import is_collection
+from corefit.errors import CorefitError
+from corefit.io.table import Table
+
+# Dask names each task for its step.
+_SHUFFLES = re.compile(r"(hash|broadcast)-?join|(p2p|task|simple|disk)shuffle|shuffle[-_](barrier|transfer|p2p)")
+_BY_PARTITION = re.compile(r"blockwisemerge|sample")  # what these give depends on how the rows are cut
+_IN_ORDER = re.compile(r"repartition|rechunk")
+
+
+def paired(data: Any, *values: Any) -> tuple[Any, ...]:
+    """Return `data` and `values` such that equal positions hold the same row, or refuse them.
+
+    Whatever is no Dask collection comes back as it is. Names, scalars and None take no part.
+    """
+    given = [data.data if isinstance(data, Table) else data, *values]
+    lazy = [at for at, one in enumerate(given) if is_collection(one)]
+    count = 1 + sum(map(_is_per_row, values))
+    if not lazy or count == 1:
+        return data, *values
+    steps = [_Steps(given[at]) for at in lazy]
+    orders = {own.unordered for own in steps}
+    if len(lazy) < count:  # rows in memory have one order
+        orders.add(frozenset())
+    if len(orders) > 1:
+        raise CorefitError(
+            "The rows come from a lazy Dask join, sort, shuffle or grouping, whose order is not fixed, so they cannot "
+            "be paired with a target or weights that are computed apart. Call persist() on the whole DataFrame first, "
+            "and cut every argument from that."
+        )
+    shared = Counter(step for own in steps for step in own.mixing)
+    if orders.pop() or max(shared.values(), default=0) > 1:
+        import dask
+
+        # Without optimising, the steps that they share keep one name, and run once.
+        for at, held in zip(lazy, dask.persist(*(given[at] for at in lazy), optimize_graph=False), strict=True):
+            given[at] = held
+    return replace(data, data=given[0]) if isinstance(data, Table) else given[0], *given[1:]
+
+
+def steady(collection: Any) -> Any:
+    """Return a collection that gives its rows in the same order in every pass."""
+    return collection.persist() if _Steps(collection).unordered else collection
+
+
+def _is_per_row(value: Any) -> bool:
+    if isinstance(value, list | tuple):  # of labels or numbers, unless it names several columns
+        return not all(isinstance(item, str) for item in value) or len(set(value)) < len(value)
+    return bool(getattr(value, "ndim", 0))
+
+
+class _Steps:
+    """The steps that a collection has yet to run, among which those that may change the order of rows."""
+
+    def __init__(self, collection: Any) -> None:
+        from dask.core import get_dependencies
+
+        graph = dict(collection.__dask_graph__())
+        names, joining = set(), set()
+        for key, task in graph.items():
+            if type(task).__name__ in ("Alias", "Future", "DataNode") or not (
+                callable(task) or isinstance(task, tuple)
+            ):
+                continue  # a result that is held already
+            names.add(name := _step(key))
+            if name not in joining and len(needs := get_dependencies(graph, task=task)) > 1:
+                joining |= {name} if len(set(map(_step, needs))) < len(needs) else set()
+        names = {name for name in names if not _IN_ORDER.search(name)}
+        is_grouped = collection.npartitions == 1  # a grouping ends in one partition; a mean only serves the others
+        self.unordered = frozenset(n for n in names if _SHUFFLES.search(n) or (is_grouped and "-tree" in n))
+        self.mixing = {name for name in names if name in joining or _BY_PARTITION.search(name)}
+
+
+def _step(key: Any) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
