@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 STEP = 2**18  # rows at a time, so that float32 rows are multiplied in float64 without a copy of them all
@@ -25,6 +26,31 @@ PENALTIES = {
 
 
 @dataclass(frozen=True)
+class OneHot:
+    """A frame as a matrix that is never formed: its numbers, and then a column for each level of each category."""
+
+    frame: pd.DataFrame
+
+    @property
+    def names(self) -> list[str]:
+        categories = self.frame.select_dtypes("category")
+        levels = [f"{name}={level}" for name, column in categories.items() for level in column.cat.categories]
+        return [*self.frame.columns.difference(categories.columns, sort=False), *levels]
+
+    def __getitem__(self, rows: Any) -> "OneHot":
+        return OneHot(self.frame.iloc[rows])
+
+    def __matmul__(self, coef: np.ndarray) -> np.ndarray:
+        numbers = self.frame.select_dtypes(exclude="category")
+        first = numbers.shape[1]
+        product = numbers.to_numpy(float) @ coef[:first]
+        for _, column in self.frame.select_dtypes("category").items():
+            product += coef[first:][column.cat.codes.to_numpy()]
+            first += len(column.cat.categories)
+        return product
+
+
+@dataclass(frozen=True)
 class Objective:
     """Σ w·loss + alpha·penalty. A `beta` is the coefficients and then the intercept, with a column for each class."""
 
@@ -34,9 +60,10 @@ class Objective:
     penalty: str = "l2"
     alpha: float = 0.5
     weights: np.ndarray | None = None
+    scales: np.ndarray | None = None  # the columns' deviations, where the penalty is on standardised coefficients
 
     def __call__(self, beta: np.ndarray) -> float:
-        total = self.alpha * PENALTIES[self.penalty](beta[:-1])
+        total = self.alpha * PENALTIES[self.penalty](beta[:-1] if self.scales is None else self.scales * beta[:-1])
         for start in range(0, len(self.y), STEP):
             rows = slice(start, start + STEP)
             terms = LOSSES[self.loss](self.y[rows], self.x[rows] @ beta[:-1].astype(float) + beta[-1])
@@ -46,7 +73,21 @@ class Objective:
     @property
     def settings(self) -> dict[str, Any]:
         """As corefit's arguments."""
-        return {"loss": self.loss, "penalty": self.penalty, "alpha": self.alpha, "weights": self.weights}
+        settings = {"loss": self.loss, "penalty": self.penalty, "alpha": self.alpha, "weights": self.weights}
+        return settings if self.scales is None else settings | {"standardize": True}
+
+    def standardised(self) -> "Objective":
+        """For a dense matrix without weights."""
+        pieces = [self.x[start : start + STEP] for start in range(0, len(self.y), STEP)]
+        mean = sum(piece.sum(axis=0, dtype=float) for piece in pieces) / len(self.y)
+        return replace(self, scales=np.sqrt(sum(((piece - mean) ** 2).sum(axis=0) for piece in pieces) / len(self.y)))
+
+    def head(self, count: int) -> "Objective":
+        """The same problem on its first rows, with their share of the penalty."""
+        weights = None if self.weights is None else self.weights[:count]
+        alpha = self.alpha * min(count / len(self.y), 1)
+        first = replace(self, x=self.x[:count], y=self.y[:count], weights=weights, alpha=alpha)
+        return first if self.scales is None else first.standardised()
 
     def uniform(self, size: int, seed: int) -> "Objective":
         index = np.sort(np.random.default_rng(seed).choice(len(self.y), size, replace=False))

@@ -1,6 +1,7 @@
 """Made-up tables of any size, the same for the same seed."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 STEP = 2**17  # rows made at a time, so that making a table needs little more memory than the table
@@ -34,6 +35,38 @@ def sparse_counts(rows: int, width: int, per_row: int = 50, seed: int = 0) -> sp
     table = sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), shape=(rows, width))
     table.sum_duplicates()
     return table
+
+
+LEVELS = (2, 3, 5, 8, 12, 20, 30, 50)
+
+
+def mixed_frame(rows: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
+    """Eight numbers and eight categories, and labels from a logistic model of all of them; about a fifth are 1.
+
+    Each row's numbers share a log-normal factor (σ = 0.5). A level's share of the rows falls as one over its rank.
+    """
+    random, truth = np.random.default_rng([seed, 6]), np.random.default_rng(len(LEVELS))
+    factors, log_odds, columns = random.lognormal(0, 0.5, rows), np.zeros(rows), {}
+    for at in range(8):
+        columns[f"x{at}"] = factors * random.standard_normal(rows)
+        log_odds += truth.normal(0, 0.3) * columns[f"x{at}"]
+    for at, count in enumerate(LEVELS):
+        edges = np.cumsum(1 / np.arange(1, count + 1))
+        codes = np.searchsorted(edges, random.uniform(0, edges[-1], rows)).astype(np.int8)
+        columns[f"c{at}"] = pd.Categorical.from_codes(codes, [f"v{level:02}" for level in range(count)])
+        log_odds += truth.normal(0, 0.4, count)[codes]
+    chances = special.expit(log_odds - log_odds.mean() - 2)
+    return pd.DataFrame(columns), (random.random(rows) < chances).astype(np.int8)
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """With its categories as columns of text, as a CSV reader gives them."""
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), "string[pyarrow]"))
+
+
+def row_weights(rows: int, seed: int = 0) -> np.ndarray:
+    """Log-normal (σ = 0.5), with a mean of 1."""
+    return np.random.default_rng([seed, 7]).lognormal(-0.125, 0.5, rows)
 
 
 def signal(table: np.ndarray | sparse.csr_array) -> np.ndarray:

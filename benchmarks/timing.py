@@ -6,11 +6,12 @@ import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-REPEATED = 2.0  # a call shorter than this many seconds is made twice, and the quicker counts
-ROOM = 6000  # the megabytes that a call may take beyond its input, so that no peer can exhaust the machine
+REPEATED = 2.0  # a call shorter than this many seconds may be made twice, and the quicker counts
+BUDGET = 8000  # the megabytes of memory and files that a whole section may take
 
 
 @dataclass(frozen=True)
@@ -20,23 +21,64 @@ class Timed:
     megabytes: float  # the peak of resident memory, beyond what the process began with
 
 
-def timed(work: Callable[[], Any], limit: float = 600) -> Timed | None:
-    """None if it takes longer than `limit` seconds, or more memory than ROOM."""
+class StoppedError(Exception):
+    """A call ran out of time or memory."""
+
+
+def timed(
+    work: Callable[[], Any],
+    limit: float = 600,
+    *,
+    warm_up: Callable[[], object] = lambda: None,
+    repeat: bool = False,
+    reserved: float = 0,
+) -> Timed:
+    """Call `warm_up` and then time `work`, in a fork. It has `limit` seconds, and what is left of the `BUDGET`.
+
+    `reserved` is the megabytes of files that count against that budget. A fork has none of its parent's threads, so
+    the parent must never have started a pool: corefit, glum, Polars and oneDAL run only in such children.
+    """
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(_measured(work)))
+    room = BUDGET - _status("VmRSS") - reserved
+    child = context.Process(target=_serve, args=(sender, work, warm_up, repeat, room))
     child.start()
     sender.close()
     try:
-        outcome = receiver.recv() if receiver.poll(limit + REPEATED) else None
-    except EOFError:
-        outcome = None
+        _received(receiver, 600)
+        run = _received(receiver, limit)
+        if repeat and run.seconds < REPEATED:
+            run = replace(run, seconds=min(run.seconds, _received(receiver, 600).seconds))
+        return run
     finally:
         child.kill()
         child.join()
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+
+
+def _serve(
+    sender: Connection, work: Callable[[], Any], warm_up: Callable[[], object], repeat: bool, room: float
+) -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (int((_status("VmData") + room) * 1e6),) * 2)
+    try:
+        warm_up()
+        sender.send(None)
+        sender.send(first := once(work))
+        if repeat and first.seconds < REPEATED:  # a new process must first be given its working memory
+            sender.send(once(work))
+    except Exception as error:
+        sender.send(StoppedError("out of memory") if isinstance(error, MemoryError) else error)
+
+
+def _received(receiver: Connection, limit: float) -> Any:
+    if not receiver.poll(limit):
+        raise StoppedError(f"stopped at {limit:.1f} s")
+    try:
+        message = receiver.recv()
+    except EOFError:
+        raise StoppedError("its process died, as compiled code does when it is out of memory") from None
+    if isinstance(message, Exception):
+        raise message
+    return message
 
 
 def once(work: Callable[[], Any]) -> Timed:
@@ -62,17 +104,10 @@ def best_of_two(work: Callable[[], Any]) -> tuple[float, Any]:
     return min(runs), result
 
 
-def _measured(work: Callable[[], Any]) -> Timed | Exception | None:
-    resource.setrlimit(resource.RLIMIT_DATA, (int((_status("VmData") + ROOM) * 1e6),) * 2)
-    try:
-        first = once(work)
-        # A new process must first be given its working memory, which a short call feels.
-        return replace(first, seconds=min(first.seconds, once(work).seconds)) if first.seconds < REPEATED else first
-    except MemoryError:
-        return None
-    except Exception as error:
-        return error
+def megabytes_in(file: str, key: str) -> float:
+    """One of the kernel's figures, which it gives in kibibytes."""
+    return int(re.findall(rf"{key}:\s*(\d+)", Path(file).read_text())[0]) * 1024 / 1e6
 
 
 def _status(key: str) -> float:
-    return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+    return megabytes_in("/proc/self/status", key)

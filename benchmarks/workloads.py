@@ -1,108 +1,165 @@
 """The inputs and objectives of the speed benchmark."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
-from scipy import sparse
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks import synthetic
-from benchmarks.reference import Objective
+from benchmarks.reference import Objective, OneHot
 from benchmarks.tables import CASES, frame
 
 TARGETS = {"logistic": synthetic.labels, "poisson": synthetic.counts}
 DENSE_WIDTH = 1000  # a wider made-up table is sparse
+GROUP_ROWS = 2**18
+MODELS = {
+    "logistic l2": ("logistic", "l2"),
+    "logistic l1": ("logistic", "l1"),
+    "Poisson": ("poisson", "l2"),
+    "ridge": ("squared", "l2"),
+    "lasso": ("squared", "l1"),
+    "RLAD": ("absolute", "l1"),
+}
 
 
 @dataclass(frozen=True)
 class Workload:
-    data: Any  # what every side is given: a matrix, a frame, or the path of a Parquet file whose target is "y"
+    rows: Any  # a matrix or a frame
     objective: Objective
-    names: list[str] | None = None  # a frame's features, in the order of the objective's columns
+    path: Path | None = None  # a Parquet file of the rows and a target "y", which every side is given in their place
+    has_heats: bool = False  # whether it is large, and its first rows are like the rest
+
+    @property
+    def names(self) -> list[str] | None:
+        """A frame's features, in the order of the objective's columns."""
+        return self.objective.x.names if isinstance(self.objective.x, OneHot) else None
+
+    @property
+    def arguments(self) -> tuple[Any, Any]:
+        """corefit's data and target."""
+        return (self.rows, self.objective.y) if self.path is None else (self.path, "y")
 
     def read(self) -> Any:
-        """As a peer needs it."""
-        return pl.read_parquet(self.data).drop("y").to_numpy() if isinstance(self.data, Path) else self.data
+        """The rows as a peer needs them."""
+        if self.path is None:
+            return self.rows
+        if isinstance(self.rows, pd.DataFrame):
+            return pd.read_parquet(self.path).drop(columns="y")
+        return pl.read_parquet(self.path).drop("y").to_numpy()
+
+    def head(self, count: int) -> "Workload":
+        """The first rows, in memory."""
+        return Workload(self.rows[:count], self.objective.head(count))
+
+
+_latest: dict[tuple[Any, ...], Any] = {}
+
+
+def _shared(make: Callable[..., Any], *arguments: Any) -> Any:
+    """Keep the latest input for the next row, and let go of it before another is made: two may not fit."""
+    if (key := (make, *arguments)) not in _latest:
+        _latest.clear()
+        _latest[key] = make(*arguments)
+    return _latest[key]
+
+
+def _count(rows: int) -> str:
+    return f"{rows / 1e6:g}M" if rows >= 1e6 else f"{rows:,}"
 
 
 def _name(rows: int, width: int, dtype: type, correlated: bool) -> str:
-    count = f"{rows / 1e6:g}M" if rows >= 1e6 else f"{rows:,}"
     kind = " sparse" if width > DENSE_WIDTH else " float32" if dtype is np.float32 else ""
-    return f"{count} × {width:,}{kind}{', correlated' if correlated else ''}"
+    return f"{_count(rows)} × {width:,}{kind}{', correlated' if correlated else ''}"
 
 
-@lru_cache(maxsize=1)
 def _matrix(rows: int, width: int, dtype: type, correlated: bool) -> Any:
     if width > DENSE_WIDTH:
         return synthetic.sparse_counts(rows, width)
     return synthetic.heavy_tailed(rows, width, dtype, correlated)
 
 
-def _made(shape: tuple[int, int, type, bool], loss: str = "logistic", penalty: str = "l2") -> Workload:
+def _made(shape: tuple[int, int, type, bool], model: str, has_heats: bool) -> Workload:
     """Under l1, alpha is a thousandth of the rows, which sets the unused half of the coefficients to 0."""
-    x = _matrix(*shape)
+    x, (plain, _, option) = _shared(_matrix, *shape), model.partition(", ")
+    loss, penalty = MODELS[plain]
     alpha = 0.5 if penalty == "l2" else shape[0] / 1000
-    return Workload(x, Objective(x, TARGETS.get(loss, synthetic.responses)(x), loss, penalty, alpha))
+    weights = synthetic.row_weights(shape[0]) if option == "weights" else None
+    objective = Objective(x, TARGETS.get(loss, synthetic.responses)(x), loss, penalty, alpha, weights)
+    return Workload(x, objective.standardised() if option == "standardize" else objective, has_heats=has_heats)
 
 
-def _stored(shape: tuple[int, int, type, bool], folder: Path) -> Workload:
-    objective, path = _made(shape).objective, folder / "rows.parquet"
-    pd.DataFrame(objective.x).add_prefix("x").assign(y=objective.y).to_parquet(path, row_group_size=2**18)
-    return Workload(path, objective)
+def _mixed(count: int, text: bool = False) -> Workload:
+    rows, y = _shared(synthetic.mixed_frame, count)
+    return Workload(synthetic.as_text(rows) if text else rows, Objective(OneHot(rows), y), has_heats=True)
+
+
+def _stored(make: Callable[[], Workload], path: Path) -> Workload:
+    """Written a row group at a time, so that no second copy of the rows is made."""
+    workload = make()
+
+    def group(start: int) -> pa.Table:
+        rows, y = (values[start : start + GROUP_ROWS] for values in workload.arguments)
+        named = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows).add_prefix("x")
+        return pa.Table.from_pandas(named.assign(y=y), preserve_index=False, nthreads=1)
+
+    with pq.ParquetWriter(path, group(0).schema) as writer:
+        for start in range(0, len(workload.objective.y), GROUP_ROWS):
+            writer.write_table(group(start))
+    return replace(workload, path=path)
 
 
 def _real(name: str, **settings: Any) -> Workload:
-    rows, y = frame(name)
+    rows, y = _shared(frame, name)
     numbers, text = rows.select_dtypes("number"), rows.select_dtypes(exclude="number")
     rows = pd.concat([numbers.astype(float), text.astype("category")], axis=1)
-    encoded, loss = pd.get_dummies(rows, prefix_sep="="), settings.pop("loss", CASES[name].loss)
+    loss = settings.pop("loss", CASES[name].loss)
     if loss == "poisson":  # a rate weighted by its exposure has the objective of a count with that exposure
         settings["weights"] = pd.read_csv(CASES[name].path, usecols=["Exposure"])["Exposure"].to_numpy()
         y = y / settings["weights"]
-    x = sparse.csr_array(encoded.to_numpy(float))
-    return Workload(rows, Objective(x, y.astype(float), loss, **settings), list(encoded.columns))
+    return Workload(rows, Objective(OneHot(rows), y.astype(float), loss, **settings))
 
 
 def workloads(scale: float, folder: Path) -> Iterator[tuple[str, str, Callable[[], Workload]]]:
     """The input's name, the model's name, and how to make them. `scale` shrinks the made-up inputs."""
-    models = {
-        "logistic l2": ("logistic", "l2"),
-        "logistic l1": ("logistic", "l1"),
-        "Poisson": ("poisson", "l2"),
-        "ridge": ("squared", "l2"),
-        "lasso": ("squared", "l1"),
-        "RLAD": ("absolute", "l1"),
-    }
+    count, path, logistic = int(5e6 * scale), folder / "rows.parquet", "logistic l2"
+    yield f"{_count(count)} frame", logistic, partial(_mixed, count)
+    yield f"{_count(count)} frame, text", logistic, partial(_mixed, count, text=True)
+    yield f"{_count(count)} frame, Parquet", logistic, partial(_stored, partial(_mixed, count), path)
+    options = [f"{logistic}, weights", f"{logistic}, standardize"]
     made = [
-        ((10**7, 32, np.float64, False), list(models)[:5]),
-        ((10**7, 32, np.float64, True), ["logistic l2", "lasso"]),
-        ((10**7, 32, np.float32, False), ["logistic l2"]),
-        ((10**7, 32, np.float32, True), ["logistic l2"]),
-        ((2 * 10**6, 256, np.float64, False), ["logistic l2"]),
-        ((2 * 10**6, 256, np.float64, True), ["logistic l2"]),
-        ((10**6, 10_000, np.float64, False), ["logistic l2"]),
-        ((10**5, 32, np.float64, False), ["logistic l2"]),
+        ((10**7, 32, np.float64, False), [logistic, *options, "logistic l1", "Poisson", "ridge", "lasso"]),
+        ((10**7, 32, np.float64, True), [logistic, "lasso"]),
+        ((10**7, 32, np.float32, False), [logistic]),
+        ((10**7, 32, np.float32, True), [logistic]),
+        ((10**6, 256, np.float64, False), [logistic]),
+        ((10**6, 256, np.float64, True), [logistic]),
+        ((10**6, 10_000, np.float64, False), [logistic]),
+        ((10**5, 32, np.float64, False), [logistic]),
         ((50_000, 30, np.float64, False), ["RLAD"]),
         ((10**6, 30, np.float64, False), ["RLAD"]),
     ]
-    for (rows, *form), chosen in made:
+    for (rows, *form), models in made:
         shape = (int(rows * scale), *form)
-        for model in chosen:
-            yield _name(*shape), model, partial(_made, shape, *models[model])
-    shape = (int(1e7 * scale), 32, np.float32, False)
-    yield f"{_name(*shape)}, Parquet", "logistic l2", partial(_stored, shape, folder)
+        # On a sixteenth of the sparse rows most columns are barely determined, which is another problem.
+        has_heats = rows >= 10**6 and form[0] <= DENSE_WIDTH
+        for model in models:
+            yield _name(*shape), model, partial(_made, shape, model, has_heats)
+        if form == [32, np.float32, False]:
+            yield f"{_name(*shape)}, Parquet", logistic, partial(_stored, partial(_made, shape, logistic, True), path)
     real = [
-        ("flights", "logistic l2", {}),
+        ("flights", logistic, {}),
         ("flights", "logistic l1", {"penalty": "l1", "alpha": 20.0}),
         ("flights delay", "ridge", {}),
         ("flights delay", "lasso", {"penalty": "l1", "alpha": 1e4}),
         ("flights delay", "0.9 quantile", {"loss": "quantile:0.9", "penalty": "l1"}),
-        ("KDD", "logistic l2", {}),
+        ("KDD", logistic, {}),
         ("freMTPL2freq", "Poisson", {}),
     ]
     for name, model, settings in real:
