@@ -16,8 +16,9 @@ demo: .venv/.demo
 papers: .venv/.test
 	$(BIN)/python -m experiments
 
+# For example: make bench ARGS="--only speed:KDD files". `--help` lists the rest.
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # One stamp for each extra of pyproject.toml: the environment is made, or brought up to date, on first use.
 .venv/.%: pyproject.toml

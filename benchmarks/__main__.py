@@ -1,10 +1,11 @@
 """Run the benchmarks one after another, and put their tables in docs/benchmarks.md.
 
-    python -m benchmarks                               every section
-    python -m benchmarks speed files                   some sections
-    python -m benchmarks speed --only KDD "frame:"     some rows of the speed table, leaving the others as they are
+    python -m benchmarks                                  every section
+    python -m benchmarks --only speed files               some sections; the word --only may be left out
+    python -m benchmarks --only speed:KDD scaling:Frame   the cases that match a regex, keeping the other rows
+    python -m benchmarks --scale 0.02                     a trial on fewer rows and seeds, which leaves the page alone
 
-To try a section at another size without touching the page, run its own module, as in `python -m benchmarks.speed`.
+A section's own module, as in `python -m benchmarks.speed --help`, prints its tables and has further options.
 """
 
 import argparse
@@ -21,10 +22,14 @@ from pathlib import Path
 
 from benchmarks.markdown import with_rows
 from benchmarks.timing import BUDGET, megabytes_in
+from benchmarks.yardstick import VARIABLE, add_yardstick_option
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SECTION = re.compile(r"(<!-- (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 CEILING = 1.25 * BUDGET  # a section is stopped here, before it can bring the machine down
+MINUTES = 30  # what a section may take
+WITH_CASES = ("speed", "overheads", "scaling", "accuracy", "streams", "estimators")
+WITH_SCALE = (*WITH_CASES, "files", "selection", "evaluation", "cluster")
 
 
 def megabytes_used(folder: str) -> float:
@@ -63,6 +68,8 @@ def run(name: str, arguments: list[str]) -> tuple[str, bool]:
         ending = "ended" if child.wait() == 0 else "was stopped for its memory" if peak >= CEILING else "failed"
     minutes = (time.monotonic() - start) / 60
     print(f"{name} {ending} after {minutes:.1f} minutes, with at most {peak / 1e3:.1f} GB in use.", file=sys.stderr)
+    if minutes > MINUTES or peak > BUDGET:
+        print(f"That is beyond a section's {MINUTES} minutes and {BUDGET / 1e3:.0f} GB.", file=sys.stderr)
     return tables.result(), child.returncode == 0
 
 
@@ -75,22 +82,38 @@ def write(name: str, tables: str, is_part: bool) -> None:
     PAGE.write_text(SECTION.sub(replaced, PAGE.read_text("utf-8")), "utf-8")
 
 
+def selection(picks: list[str], known: list[str]) -> dict[str, list[str]]:
+    """Return each section to run with the patterns of its cases, from picks such as "files" and "speed:KDD"."""
+    sections: dict[str, list[str]] = {}
+    for name, _, pattern in (pick.partition(":") for pick in picks or known):
+        if name not in known:
+            raise SystemExit(f"There is no section {name!r}. The sections are {', '.join(known)}.")
+        if pattern and name not in WITH_CASES:
+            raise SystemExit(f"The section {name!r} has no cases to pick from.")
+        sections.setdefault(name, []).extend(filter(None, [pattern]))
+    return sections
+
+
 def main() -> None:
     known = [section[2] for section in SECTION.finditer(PAGE.read_text("utf-8"))]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(known)}")
-    parser.add_argument("--only", nargs="+", metavar="PATTERN", help="rows of the speed table")
+    parser.add_argument("--only", nargs="+", default=[], metavar="SECTION[:PATTERN]")
+    parser.add_argument("--scale", type=float, help="the share of the made-up rows or seeds, for a trial")
+    add_yardstick_option(parser)
     options = parser.parse_args()
-    if strangers := set(options.sections) - set(known):
-        parser.error(f"there is no section {strangers.pop()!r}")
-    if options.only and options.sections != ["speed"]:
-        parser.error("--only goes with the speed section alone")
-    failed = []
-    for name in options.sections or known:
-        tables, is_whole = run(name, ["--only", *options.only] if options.only else [])
+    if options.yardstick:
+        os.environ[VARIABLE] = str(options.yardstick)
+    failed, is_trial = [], options.scale is not None
+    for name, patterns in selection(options.sections + options.only, known).items():
+        if is_trial and name not in WITH_SCALE:
+            print(f"{name} has no smaller form, and is left out of a trial.", file=sys.stderr)
+            continue
+        arguments = ["--scale", str(options.scale)] * is_trial + ["--only", *patterns] * bool(patterns)
+        tables, is_whole = run(name, arguments)
         # Each row of the speed table stands alone, so those that were finished are kept even after a failure.
-        if is_whole or (name == "speed" and tables.count("\n") > 1):
-            write(name, tables, is_part=bool(options.only) or not is_whole)
+        if not is_trial and (is_whole or (name == "speed" and tables.count("\n") > 1)):
+            write(name, tables, is_part=bool(patterns) or not is_whole)
         failed += [name] * (not is_whole)
     if failed:
         raise SystemExit(f"These sections did not finish: {', '.join(failed)}.")

@@ -1,6 +1,5 @@
 """How close `build` and `fit` come to the optimum on the real tables. Run as `python -m benchmarks.accuracy`."""
 
-import argparse
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import corefit
 from benchmarks.markdown import print_table
+from benchmarks.options import chosen, scaled, section_parser
 from benchmarks.reference import Objective, beta_by_name, beta_of
 from benchmarks.tables import CASES, frame, matrix
 
@@ -37,12 +37,12 @@ class Study:
     objective: Objective
 
     @staticmethod
-    def of(name: str, scaled: bool = False, **settings: Any) -> "Study":
+    def of(name: str, is_scaled: bool = False, **settings: Any) -> "Study":
         data, y = matrix(name) if name == "w8a" else frame(name)
         x, names, loss = data, None, settings.pop("loss", CASES[name].loss)
         if name != "w8a":
             numbers = data.select_dtypes("number")
-            if scaled:
+            if is_scaled:
                 data = data.assign(**((numbers - numbers.mean()) / numbers.std().replace(0, 1)))
             encoded = pd.get_dummies(data, prefix_sep="=")
             x, names = sparse.csr_array(encoded.to_numpy(float)), list(encoded.columns)
@@ -109,8 +109,8 @@ def build_row(name: str, seeds: int) -> list[str]:
 
 def fit_row(name: str, seeds: int) -> list[str]:
     cells, ratios, passes = [], [], []
-    for scaled in (False, True):
-        study = Study.of(name, scaled)
+    for is_scaled in (False, True):
+        study = Study.of(name, is_scaled)
         least = study.least()
         models = [study.call(corefit.fit, seed=seed) for seed in range(seeds)]
         gaps = [study.objective(study.beta(model)) / least - 1 for model in models]
@@ -144,23 +144,21 @@ def other_row(name: str, settings: dict[str, Any], size: int | None, seeds: int)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--tables", nargs="+", default=list(CASES), choices=CASES)
-    options = parser.parse_args()
+    options = section_parser(__doc__, has_cases=True).parse_args()
+    seeds = scaled(10, options.scale)
     warnings.simplefilter("ignore")
-    present = [name for name in options.tables if CASES[name].path.exists()]
+    present = [name for name in chosen(CASES, options.only) if CASES[name].path.exists()]
     print_table(
         ["Table", "Rows", "Coreset", "Median gap", "Worst", "Uniform's median", "Times lower", "alpha × 10", "÷ 10"],
-        (build_row(name, options.seeds) for name in MAIN if name in present),
+        (build_row(name, seeds) for name in MAIN if name in present),
     )
     print_table(
         ["Table", "Worst gap of `fit`, raw", "Scaled", "Passes", "`gap_bound` ÷ true gap"],
-        (fit_row(name, options.seeds) for name in (*MAIN, "mammography") if name in present),
+        (fit_row(name, seeds) for name in (*MAIN, "mammography") if name in present),
     )
     print_table(
         ["Table", "Objective", "Non-zero coefficients", "Coreset", "Median gap", "Uniform's", "Times lower"],
-        (other_row(*case, options.seeds) for case in OTHERS if case[0] in present),
+        (other_row(*case, seeds) for case in OTHERS if case[0] in present),
     )
 
 

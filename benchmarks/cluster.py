@@ -1,12 +1,11 @@
 """The Dask engine on this machine's cores: the bytes that reach the client, a race with dask-ml, and a projection.
 
-    python -m benchmarks.cluster [--rows 10000000]
+    python -m benchmarks.cluster
 
 Both libraries start from the Parquet file, on the same warm workers, and must reach the same gap. dask-ml is given
 its best case: the faster of two solvers, each stopped at the first iteration that is close enough.
 """
 
-import argparse
 import tempfile
 import time
 import warnings
@@ -24,6 +23,7 @@ from scipy.special import expit
 
 import corefit
 from benchmarks.files import GROUP_ROWS, written
+from benchmarks.options import scaled, section_parser
 from benchmarks.relay import counted_client
 from benchmarks.timing import seconds
 from corefit.coresets.sampling import Gather
@@ -111,9 +111,7 @@ def print_projection(sizes: list[int], times: list[float], passes: int, workers:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    rows, workers = parser.parse_args().rows, cores()
+    rows, workers = scaled(3e6, section_parser(__doc__).parse_args().scale), cores()
     sizes = [rows // 10, rows]
     with tempfile.TemporaryDirectory() as folder, local_cluster(workers) as cluster:
         trial, small, large = (

@@ -3,8 +3,6 @@
 Run `python -m benchmarks.estimators`. Every objective is written out here, with no use of corefit.
 """
 
-import argparse
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +16,8 @@ from sklearn import linear_model, svm
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks import synthetic, tables
+from benchmarks.options import chosen, scaled, section_parser
+from benchmarks.timing import repeated
 from corefit import estimators
 
 
@@ -53,18 +53,18 @@ class Trial:
     table: str
     params: dict[str, Any]
     tight: dict[str, Any]  # for the namesake
-    scaled: bool = False  # the namesake's solver needs it to converge
+    is_scaled: bool = False  # the namesake's solver needs it to converge
 
-    def rows(self, most: int | None) -> tuple[Any, np.ndarray]:
+    def rows(self, share: float) -> tuple[Any, np.ndarray]:
         if self.table == "wine":
             frame = pd.read_csv(tables.SHARED / "winequality-white.csv", sep=";")
             x, y = frame.drop(columns="alcohol").to_numpy(float), frame["alcohol"].to_numpy()
         else:
             x, y = tables.matrix(self.table)
-        if most is not None and len(y) > most:
+        if len(y) > (most := max(scaled(len(y), share), 4000)):
             index = np.random.default_rng(0).choice(len(y), most, replace=False)
             x, y = x[index], y[index]
-        return StandardScaler().fit_transform(x) if self.scaled else x, y
+        return StandardScaler().fit_transform(x) if self.is_scaled else x, y
 
     def reference(self, x: Any, y: np.ndarray) -> tuple[Any, Any]:
         if self.name != "LinearSVC":
@@ -86,7 +86,7 @@ TRIALS = [
     Trial("LogisticRegression", "mammography", {"C": 0.1, "l1_ratio": 1}, SAGA),
     Trial("Ridge", "CASP", {"alpha": 1.0}, {"solver": "svd"}),
     Trial("Ridge", "flights delay", {"alpha": 1.0}, {}),
-    Trial("Lasso", "CASP", {"alpha": 0.01}, DESCENT, scaled=True),
+    Trial("Lasso", "CASP", {"alpha": 0.01}, DESCENT, is_scaled=True),
     Trial("Lasso", "flights delay", {"alpha": 0.01}, DESCENT),
     Trial("ElasticNet", "flights delay", {"alpha": 0.01, "l1_ratio": 0.5}, DESCENT),
     Trial("QuantileRegressor", "wine", {"alpha": 1e-3, "quantile": 0.9}, {"solver": "highs-ipm"}),
@@ -110,11 +110,11 @@ def base_rate(name: str, x: Any, y: np.ndarray, coef: Any, intercept: Any) -> fl
     return means.get(name, lambda: z)().mean()
 
 
-def print_gaps(most: int | None) -> None:
+def print_gaps(share: float) -> None:
     print("| Estimator | Table | Coreset rows | Gap to the reference | `gap_` | Base rate | The reference's |")
     print("|---|---|---|---|---|---|---|")
     for trial in TRIALS if tables.SHARED.exists() else ():
-        x, y = trial.rows(most)
+        x, y = trial.rows(share)
         outputs = len(np.unique(y)) if trial.table == "Covertype classes" else 1
         size = min(max(1000, 50 * (x.shape[1] + 1) * outputs), len(y) // 4)
         ours = getattr(estimators, trial.name)(**trial.params, size=size).fit(x, y)
@@ -143,12 +143,7 @@ TIMED = {
 
 def best_time(model: Any, x: np.ndarray, y: np.ndarray) -> float:
     """The least of up to 30 fits in about a second."""
-    times: list[float] = []
-    while len(times) < 30 and sum(times) < 1:
-        start = time.perf_counter()
-        model.fit(x, y)
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(took for took, _ in repeated(lambda: model.fit(x, y), 30, 1))
 
 
 def print_times(rows: int) -> None:
@@ -160,15 +155,13 @@ def print_times(rows: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, help="use at most this many rows of each table")
-    parser.add_argument("--only", choices=["gaps", "times"])
-    options = parser.parse_args()
+    options = section_parser(__doc__, has_cases=True).parse_args()
     warnings.simplefilter("ignore", FutureWarning)
-    if options.only != "times":
-        print_gaps(options.rows)
-    if options.only != "gaps":
-        print_times(min(options.rows or 10_000, 10_000))
+    parts = chosen(["gaps", "times"], options.only)
+    if "gaps" in parts:
+        print_gaps(options.scale)
+    if "times" in parts:
+        print_times(max(scaled(10_000, options.scale), 500))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Scoring and predicting from Parquet, beside pandas and scikit-learn: python -m benchmarks.evaluation"""
 
-import argparse
 import tempfile
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from scipy.special import expit
 from sklearn import metrics
 
 import corefit
+from benchmarks.options import scaled, section_parser
 from benchmarks.timing import best_of_two
 
 WIDTH = 16
@@ -37,9 +37,7 @@ def peer_csv(model: corefit.Model, path: Path, output: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=3_000_000)
-    rows, random = parser.parse_args().rows, np.random.default_rng(0)
+    rows, random = scaled(3e6, section_parser(__doc__).parse_args().scale), np.random.default_rng(0)
     x = random.standard_normal((rows, WIDTH))
     frame = pd.DataFrame(x).add_prefix("x").assign(y=x[:, :4].sum(axis=1) + random.logistic(size=rows) > 3)
     model = corefit.fit(frame[: rows // 10], "y", seed=0)

@@ -1,12 +1,11 @@
 """`corefit fit` on Parquet files larger than memory: its time and peak memory, beside one read of the same files.
 
-    python -m benchmarks.files [--rows 100000000]
+    python -m benchmarks.files
 
 One file of a twentieth of the rows is written to a temporary folder (TMPDIR), and hard-linked as often as is needed.
 So the disk and the file cache hold it once, while corefit reads and decodes every link as a file of its own.
 """
 
-import argparse
 import multiprocessing
 import os
 import subprocess
@@ -14,6 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,10 +23,13 @@ import pyarrow.parquet as pq
 
 import corefit
 from benchmarks.markdown import print_table
+from benchmarks.options import scaled, section_parser
+from benchmarks.reference import GAP, Objective, beta_of
 from benchmarks.synthetic import heavy_tailed, labels
 from benchmarks.timing import seconds
 
-WIDTH, GROUP_ROWS, LINKS = 32, 2**20, 20
+ROWS, WIDTH, GROUP_ROWS, LINKS = 10**8, 32, 2**20, 20
+ALPHA = 0.5
 
 
 def write_parquet(path: Path, rows: int, group_rows: int = GROUP_ROWS) -> None:
@@ -60,7 +63,8 @@ def linked(file: Path, count: int) -> Path:
 
 def fit_command(folder: Path) -> tuple[float, float]:
     """The command's seconds, start-up included, and its peak resident megabytes. It saves its model beside `folder`."""
-    arguments = ["fit", folder, "--target", "y", "--seed", "0", "--output", folder.with_suffix(".json")]
+    arguments = ["fit", folder, "--target", "y", "--alpha", str(ALPHA), "--tol", str(GAP), "--seed", "0"]
+    arguments += ["--output", folder.with_suffix(".json")]
     start = time.perf_counter()
     with subprocess.Popen([sys.executable, "-m", "corefit", *arguments], stdout=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)
@@ -77,10 +81,14 @@ def read_only(folder: Path) -> None:
                 file.read_row_group(group)
 
 
-def row(folder: Path, rows: int, note: str, took: float, peak: float) -> list[str]:
+def row(one_file: Objective, folder: Path, note: str, took: float, peak: float) -> list[str]:
+    links = len(list(folder.iterdir()))
+    # Repeating every row gives the same relative gap as dividing the penalty.
+    rows, objective = links * len(one_file.y), replace(one_file, alpha=ALPHA / links)
     model = corefit.load(folder.with_suffix(".json"))
     if f"{rows:,} rows" not in repr(model):
         raise SystemExit(f"corefit did not read all {rows:,} rows of {folder}.")
+    beta = beta_of(model.coef, model.intercept)
     size, read = sum(path.stat().st_size for path in folder.iterdir()), seconds(partial(read_only, folder))
     return [
         f"{rows:,} rows{note}",
@@ -88,26 +96,24 @@ def row(folder: Path, rows: int, note: str, took: float, peak: float) -> list[st
         f"{took:.1f}",
         str(model.passes),
         f"{peak:,.0f}",
+        f"{objective(beta) / objective.minimum(beta) - 1:.0e}",
         f"{read:.1f}",
     ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000_000)
-    each = parser.parse_args().rows // LINKS
+    each = scaled(ROWS / LINKS, section_parser(__doc__).parse_args().scale)
     with tempfile.TemporaryDirectory() as folder:
         grouped, single = written(Path(folder, "grouped"), each), written(Path(folder, "single"), each, each)
-        cases = [
-            (linked(grouped, LINKS // 10), each * LINKS // 10, ""),
-            (linked(grouped, LINKS), each * LINKS, ""),
-            (linked(single, 1), each, ", one row group"),
-        ]
+        cases = [(linked(grouped, LINKS // 10), ""), (linked(grouped, LINKS), "")]
+        cases.append((linked(single, 1), ", one row group"))
         fit_command(linked(grouped, 1))  # leaves compiled code and the libraries in their caches
-        runs = [fit_command(path) for path, _, _ in cases]  # before this process reads any rows itself
+        runs = [fit_command(path) for path, _ in cases]  # before this process reads any rows itself
         header = ["`corefit fit`, 32 float32 columns", "Files, GB", "Seconds", "Passes", "Peak memory, MB"]
-        rows = (row(*case, *run) for case, run in zip(cases, runs, strict=True))
-        print_table([*header, "One read by PyArrow, s"], rows)
+        x = heavy_tailed(each, WIDTH, np.float32)
+        one_file = Objective(x, labels(x))
+        rows = (row(one_file, *case, *run) for case, run in zip(cases, runs, strict=True))
+        print_table([*header, "True gap", "One read by PyArrow, s"], rows)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,21 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print()
 
 
-def with_rows(table: str, update: str) -> str:
-    """`table` with the rows of `update` in place of those that have the same first two cells, or else at its end.
+def with_rows(tables: str, update: str) -> str:
+    """Return `tables` with each row of `update` in place of the row of that name under the same header, or after them.
 
-    Rows that were measured under other columns cannot be kept.
+    A row's name is its first cell, and its second too in a table of more than two columns. A table with a new header
+    is added, and replaces any table whose header has the same name: its rows were measured in another way.
     """
-    old, new = table.splitlines(), update.splitlines()
-    kept = old[2:] if old[:1] == new[:1] else []
-    return "\n".join([*new[:2], *{tuple(row.split("|")[1:3]): row for row in kept + new[2:]}.values()])
+
+    def name(row: str) -> tuple[str, ...]:
+        cells = row.split("|")[1:-1]
+        return tuple(cells[: 1 + (len(cells) > 2)])
+
+    old, new = ([table.splitlines() for table in text.strip().split("\n\n") if table] for text in (tables, update))
+    merged = {name(table[0]): table for table in old}
+    for table in new:
+        before = merged.get(name(table[0]), [])
+        rows = {name(row): row for row in (before[2:] if before[:1] == table[:1] else []) + table[2:]}
+        merged[name(table[0])] = [*table[:2], *rows.values()]
+    return "\n\n".join("\n".join(table) for table in merged.values())

@@ -15,11 +15,10 @@ import numpy as np
 
 import corefit
 from benchmarks.peers import DIRECT, Solver
-from benchmarks.reference import beta_by_name
+from benchmarks.reference import GAP, beta_by_name
 from benchmarks.timing import REPEATED, StoppedError, Timed, once, timed
 from benchmarks.workloads import Workload
 
-GAP = 1e-5
 PATIENCE = 45.0  # seconds for one run of a peer
 HEAT_SHARE = 1 / 16
 UNCAPPED = 10_000  # iterations
@@ -52,15 +51,16 @@ class Race:
     is_heat: bool = False
     least: float = math.inf
     points: dict[str, list[tuple[float, float]]] = field(default_factory=dict)  # each side's (seconds, gap)
+    entries: dict[str, Entry] = field(default_factory=dict)  # each peer that has reached the gap
 
     def fit(self, tol: float, seed: int = 0) -> tuple[np.ndarray, int]:
         model = corefit.fit(*self.workload.arguments, tol=tol, seed=seed, **self.workload.objective.settings)
-        return beta_by_name(model, model.coef, model.intercept, self.workload.names), model.passes
+        return beta_by_name(model, model.coef, model.intercept, self.workload.objective.names), model.passes
 
     def ours(self, *fits: tuple[float, int]) -> list[tuple[Timed, float]]:
         """Time corefit at each tol and seed, with its true gap. The runs share one process, and the first's memory.
 
-        The minimum is then taken from a far tighter fit. A peer that goes below it stops the benchmark.
+        The reference then seeks the minimum from a far tighter fit. A peer that goes below it stops the benchmark.
         """
 
         def work() -> tuple[list[Timed], np.ndarray]:
@@ -73,7 +73,7 @@ class Race:
             return runs, self.fit(1e-7 if self.workload.objective.loss.startswith(("abs", "quant")) else 1e-9)[0]
 
         runs, optimum = timed(work, reserved=self._file_megabytes).result
-        self.least = self.workload.objective(optimum)
+        self.least = self.workload.objective.minimum(optimum)
         return [(run, self._gap("corefit", run)) for run in runs]
 
     def heat(self) -> "Race":
@@ -83,18 +83,21 @@ class Race:
         return heat
 
     def fastest(self, peers: dict[str, Solver], patience: float, heat: "Race | None" = None) -> Entry | None:
-        """The quickest of `peers` to reach the gap within `patience` seconds. List the likely winner first."""
+        """The quickest of `peers` to reach the gap within `patience` seconds.
+
+        List the likely winner first. That one is timed on all the rows even if it loses, and is then in `entries`.
+        """
         if heat is None:
             return min(self._entries(peers, patience), key=_seconds, default=None)
         ranked = sorted(heat._entries(peers, 2 * HEAT_SHARE * patience + 1, widened=1.5), key=_seconds)
+        leader, hints = next(iter(peers)), {entry.side: entry for entry in ranked}
+        near = [entry.side for entry in ranked if _seconds(entry) <= 1.5 * _seconds(ranked[0]) + 0.05]
         best = None
-        for entry in ranked:
-            if best is None or _seconds(entry) <= 1.5 * _seconds(ranked[0]) + 0.05:
-                limit = patience if best is None else _limit(best, ALLOWED, patience)
-                found = self._search(entry.side, self._runner(entry.side, peers[entry.side]), limit, entry)
-                best = min(filter(None, (best, found)), key=_seconds, default=None)
-        # That none is quick enough is said only after the likeliest has been tried on all the rows.
-        return best or self.fastest(dict([next(iter(peers.items()))]), patience)
+        for side in dict.fromkeys([*near, leader]):
+            limit = patience if best is None or side == leader else _limit(best, ALLOWED, patience)
+            found = self._search(side, self._runner(side, peers[side]), limit, hints.get(side))
+            best = min(filter(None, (best, found)), key=_seconds, default=None)
+        return best
 
     def uniform(self, solver: Solver, limit: float) -> Entry | None:
         """The smallest share of the rows whose own optimum is within the gap: only hindsight can know it."""
@@ -141,7 +144,7 @@ class Race:
         if few.objective.loss == "logistic":  # a real table's first rows may be of one class
             labels = (np.arange(len(few.objective.y)) % 2).astype(few.objective.y.dtype)
             few = replace(few, objective=replace(few.objective, y=labels))
-        if workload.path is not None and workload.names is None:  # Polars gives a matrix by columns
+        if workload.path is not None and workload.objective.names is None:  # Polars gives a matrix by columns
             few = replace(few, rows=np.asfortranarray(few.rows))
         warm_up = partial(solver, few.rows, few.objective, 1e-9, 3)
         if side == "skglm":  # it compiles in every process, so it does so here, once for all the forks
@@ -179,6 +182,8 @@ class Race:
                 best = replace(best, run=replace(best.run, seconds=min(again.seconds, _seconds(best))))
         except StoppedError as error:
             self._log(side, str(error))
+        if best:
+            self.entries[side] = best
         return best
 
 

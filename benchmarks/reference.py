@@ -7,16 +7,25 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+GAP = 1e-5  # what every timed fit must reach
+HESSIAN_ROWS, HESSIAN_WIDTH = 500_000, 1000  # the most that `minimum` forms a Hessian from
 STEP = 2**18  # rows at a time, so that float32 rows are multiplied in float64 without a copy of them all
 
 LOSSES = {
     "logistic": lambda y, z: np.logaddexp(0, np.where(y, -z, z)),
     "hinge": lambda y, z: np.maximum(0, 1 + np.where(y, -z, z)),
+    "squared_hinge": lambda y, z: np.maximum(0, 1 + np.where(y, -z, z)) ** 2,
     "multinomial": lambda y, z: special.logsumexp(z, axis=1) - z[np.arange(len(y)), y],
     "squared": lambda y, z: (y - z) ** 2,
     "absolute": lambda y, z: np.abs(y - z),
     "quantile:0.9": lambda y, z: np.maximum(0.9 * (y - z), 0.1 * (z - y)),
     "poisson": lambda y, z: special.xlogy(y, y) - y * (z + 1) + np.exp(z),
+}
+# The first and second derivatives in z.
+DERIVATIVES = {
+    "logistic": lambda y, z: (special.expit(z) - y, special.expit(z) * special.expit(-z)),
+    "squared": lambda y, z: (2 * (z - y), np.full(len(z), 2.0)),
+    "poisson": lambda y, z: (np.exp(z) - y, np.exp(z)),
 }
 PENALTIES = {
     "l2": lambda coef: np.vdot(coef, coef),
@@ -30,6 +39,7 @@ class OneHot:
     """A frame as a matrix that is never formed: its numbers, and then a column for each level of each category."""
 
     frame: pd.DataFrame
+    __array_ufunc__ = None  # so that an array on the left leaves the product to `__rmatmul__`
 
     @property
     def names(self) -> list[str]:
@@ -48,6 +58,14 @@ class OneHot:
             product += coef[first:][column.cat.codes.to_numpy()]
             first += len(column.cat.categories)
         return product
+
+    def __rmatmul__(self, values: np.ndarray) -> np.ndarray:
+        categories = [column.cat for _, column in self.frame.select_dtypes("category").items()]
+        sums = [np.bincount(category.codes, values, len(category.categories)) for category in categories]
+        return np.concatenate([values @ self.frame.select_dtypes(exclude="category").to_numpy(float), *sums])
+
+    def toarray(self) -> np.ndarray:
+        return pd.get_dummies(self.frame).to_numpy(float)
 
 
 @dataclass(frozen=True)
@@ -75,6 +93,55 @@ class Objective:
         """As corefit's arguments."""
         settings = {"loss": self.loss, "penalty": self.penalty, "alpha": self.alpha, "weights": self.weights}
         return settings if self.scales is None else settings | {"standardize": True}
+
+    @property
+    def names(self) -> list[str] | None:
+        """A frame's features, in the order of the columns."""
+        return getattr(self.x, "names", None)
+
+    def minimum(self, near: np.ndarray) -> float:
+        """Return the least value, from a fit that is near it.
+
+        A smooth objective takes Newton steps with its exact gradient, until they gain under a thousandth of `GAP`.
+        Any other, and a very wide one, has only the value at `near`, which must then come from a far tighter fit.
+        """
+        beta, value = near, self(near)
+        if self.loss not in DERIVATIVES or self.penalty != "l2" or len(beta) > HESSIAN_WIDTH:
+            return value
+        ridge = np.append(2 * self.alpha * (np.ones(len(beta) - 1) if self.scales is None else self.scales**2), 0)
+        for _ in range(50):
+            gradient, hessian = self._gradient(beta) + ridge * beta, self._hessian(beta) + np.diag(ridge)
+            scale = np.diag(hessian) ** -0.5
+            step = scale * np.linalg.solve(hessian * np.outer(scale, scale), scale * gradient)
+            if gradient @ step / 2 <= GAP / 1000 * value:
+                return value - float(gradient @ step) / 2
+            beta = next((beta - t * step for t in 0.5 ** np.arange(30) if self(beta - t * step) < value), beta)
+            value = self(beta)
+        raise RuntimeError("The reference fit did not converge.")
+
+    def _derivatives(self, rows: slice, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        first, second = DERIVATIVES[self.loss](self.y[rows], self.x[rows] @ beta[:-1] + beta[-1])
+        weights = 1 if self.weights is None else self.weights[rows]
+        return weights * first, weights * second
+
+    def _gradient(self, beta: np.ndarray) -> np.ndarray:
+        gradient = np.zeros(len(beta))
+        for start in range(0, len(self.y), STEP):
+            rows = slice(start, start + STEP)
+            first, _ = self._derivatives(rows, beta)
+            gradient += np.append(first @ self.x[rows], first.sum())
+        return gradient
+
+    def _hessian(self, beta: np.ndarray) -> np.ndarray:
+        """From evenly spaced rows, where there are more than `HESSIAN_ROWS`."""
+        hessian, stride = np.zeros((len(beta), len(beta))), -(-len(self.y) // HESSIAN_ROWS)
+        for start in range(0, len(self.y), stride * STEP // 8):
+            rows = slice(start, start + stride * STEP // 8, stride)
+            x, (_, second) = self.x[rows], self._derivatives(rows, beta)
+            rooted = np.column_stack([x.toarray() if hasattr(x, "toarray") else x, np.ones(len(second))])
+            rooted *= np.sqrt(stride * second)[:, None]
+            hessian += rooted.T @ rooted
+        return hessian
 
     def standardised(self) -> "Objective":
         """For a dense matrix without weights."""

@@ -4,7 +4,6 @@ Run `python -m benchmarks.selection`. Both use the same folds and score by log l
 fastest solvers at its default `tol`, on every core. Regret is by the validation losses of its Newton solver.
 """
 
-import argparse
 import time
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from sklearn import linear_model
 
 from benchmarks import synthetic
+from benchmarks.options import scaled, section_parser
 from corefit import estimators
 from corefit.parallel import cores
 
@@ -31,11 +31,10 @@ def timed(model: Any, x: np.ndarray, y: np.ndarray) -> tuple[Any, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser = section_parser(__doc__)
     parser.add_argument("--correlated", action="store_true", help="correlated columns of unequal scales")
     options = parser.parse_args()
-    x = synthetic.heavy_tailed(options.rows, 32, correlated=options.correlated)
+    x = synthetic.heavy_tailed(scaled(2e6, options.scale), 32, correlated=options.correlated)
     y = synthetic.labels(x)
     estimators.LogisticRegressionCV(**SHARED).fit(x, y)  # loads the compiled code
     runs = {"corefit": timed(estimators.LogisticRegressionCV(**SHARED), x, y)}
@@ -43,7 +42,7 @@ def main() -> None:
         peer = linear_model.LogisticRegressionCV(**SHARED, solver=solver, n_jobs=cores())
         runs[f"scikit-learn `{solver}`"] = timed(peer, x, y)
     losses = -runs["scikit-learn `newton-cholesky`"][0].scores_.mean(axis=(0, 1))
-    print(f"| {options.rows:,} × 32, tol=1e-4 | Seconds | Times corefit's | C | Its validation loss above the best |")
+    print(f"| {len(y):,} × 32, tol=1e-4 | Seconds | Times corefit's | C | Its validation loss above the best |")
     print("|---|---|---|---|---|")
     for name, (model, seconds) in runs.items():
         regret = losses[np.argmin(np.abs(model.Cs_ - model.C_))] - losses.min()

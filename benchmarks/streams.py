@@ -4,7 +4,6 @@ Run as `python -m benchmarks.streams`. The gap is F(model)/min F − 1 on all ro
 with the minimum from a Newton solver that shares no code with corefit.
 """
 
-import argparse
 import time
 import warnings
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ import numpy as np
 
 import corefit
 from benchmarks.markdown import print_table
+from benchmarks.options import chosen, scaled, section_parser
 from benchmarks.reference import Objective, beta_of
 from benchmarks.tables import CASES, matrix
 
@@ -63,16 +63,14 @@ def row(name: str, seeds: int, ways: list[str]) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--tables", nargs="+", default=NAMES, choices=NAMES)
+    parser = section_parser(__doc__, has_cases=True)
     parser.add_argument("--ways", nargs="+", default=list(WAYS), choices=WAYS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     ways = [way.capitalize() for way in options.ways]
     header = ["Table", "Size", "Uniform's gap", *ways, f"Rows a second, {options.ways[0]}"]
-    present = [name for name in options.tables if CASES[name].path.exists()]
-    print_table(header, (row(name, options.seeds, options.ways) for name in present))
+    present = [name for name in chosen(NAMES, options.only) if CASES[name].path.exists()]
+    print_table(header, (row(name, scaled(3, options.scale), options.ways) for name in present))
 
 
 if __name__ == "__main__":

@@ -40,23 +40,24 @@ def sparse_counts(rows: int, width: int, per_row: int = 50, seed: int = 0) -> sp
 LEVELS = (2, 3, 5, 8, 12, 20, 30, 50)
 
 
-def mixed_frame(rows: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
-    """Eight numbers and eight categories, and labels from a logistic model of all of them; about a fifth are 1.
+def mixed_frame(rows: int, seed: int = 1) -> tuple[pd.DataFrame, np.ndarray]:
+    """Eight numbers and eight categories, and labels from a logistic model of all of them.
 
     Each row's numbers share a log-normal factor (σ = 0.5). A level's share of the rows falls as one over its rank.
     """
-    random, truth = np.random.default_rng([seed, 6]), np.random.default_rng(len(LEVELS))
-    factors, log_odds, columns = random.lognormal(0, 0.5, rows), np.zeros(rows), {}
-    for at in range(8):
-        columns[f"x{at}"] = factors * random.standard_normal(rows)
-        log_odds += truth.normal(0, 0.3) * columns[f"x{at}"]
+    random = np.random.default_rng(seed)
+    numbers = random.standard_normal((8, rows))
+    numbers *= random.lognormal(0, 0.5, rows)
+    log_odds, frame = (
+        random.normal(0, 0.3, 8) @ numbers - 2,
+        pd.DataFrame({f"x{at}": x for at, x in enumerate(numbers)}),
+    )
     for at, count in enumerate(LEVELS):
-        edges = np.cumsum(1 / np.arange(1, count + 1))
-        codes = np.searchsorted(edges, random.uniform(0, edges[-1], rows)).astype(np.int8)
-        columns[f"c{at}"] = pd.Categorical.from_codes(codes, [f"v{level:02}" for level in range(count)])
-        log_odds += truth.normal(0, 0.4, count)[codes]
-    chances = special.expit(log_odds - log_odds.mean() - 2)
-    return pd.DataFrame(columns), (random.random(rows) < chances).astype(np.int8)
+        frequencies = 1 / np.arange(1, count + 1)
+        codes = random.choice(count, rows, p=frequencies / frequencies.sum())
+        frame[f"c{at}"] = pd.Categorical.from_codes(codes, [f"v{level:02}" for level in range(count)])
+        log_odds += random.normal(0, 0.4, count)[codes]
+    return frame, (random.logistic(size=rows) < log_odds).astype(np.int8)
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:

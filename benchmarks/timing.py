@@ -1,5 +1,6 @@
 """Timed calls. `timed` gives one a process that shares the input, can be stopped, and has its own peak of memory."""
 
+import math
 import multiprocessing
 import re
 import resource
@@ -95,13 +96,19 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def best_of_two(work: Callable[[], Any]) -> tuple[float, Any]:
-    runs = []
-    for _ in range(2):
+def repeated(work: Callable[[], Any], most: int = 5, budget: float = 6.0) -> list[tuple[float, Any]]:
+    """Return the seconds and the result of up to `most` calls. None is begun once `budget` seconds are spent."""
+    runs: list[tuple[float, Any]] = []
+    while len(runs) < most and sum(took for took, _ in runs) < budget:
         start = time.perf_counter()
         result = work()
-        runs.append(time.perf_counter() - start)
-    return min(runs), result
+        runs.append((time.perf_counter() - start, result))
+    return runs
+
+
+def best_of_two(work: Callable[[], Any]) -> tuple[float, Any]:
+    runs = repeated(work, 2, math.inf)
+    return min(took for took, _ in runs), runs[-1][1]
 
 
 def megabytes_in(file: str, key: str) -> float:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import synthetic
+from benchmarks.options import scaled
 from benchmarks.reference import Objective, OneHot
 from benchmarks.tables import CASES, frame
 
@@ -35,11 +36,6 @@ class Workload:
     objective: Objective
     path: Path | None = None  # a Parquet file of the rows and a target "y", which every side is given in their place
     has_heats: bool = False  # whether it is large, and its first rows are like the rest
-
-    @property
-    def names(self) -> list[str] | None:
-        """A frame's features, in the order of the objective's columns."""
-        return self.objective.x.names if isinstance(self.objective.x, OneHot) else None
 
     @property
     def arguments(self) -> tuple[Any, Any]:
@@ -126,42 +122,65 @@ def _real(name: str, **settings: Any) -> Workload:
     return Workload(rows, Objective(OneHot(rows), y.astype(float), loss, **settings))
 
 
-def workloads(scale: float, folder: Path) -> Iterator[tuple[str, str, Callable[[], Workload]]]:
-    """The input's name, the model's name, and how to make them. `scale` shrinks the made-up inputs."""
-    count, path, logistic = int(5e6 * scale), folder / "rows.parquet", "logistic l2"
-    yield f"{_count(count)} frame", logistic, partial(_mixed, count)
-    yield f"{_count(count)} frame, text", logistic, partial(_mixed, count, text=True)
-    yield f"{_count(count)} frame, Parquet", logistic, partial(_stored, partial(_mixed, count), path)
-    options = [f"{logistic}, weights", f"{logistic}, standardize"]
-    made = [
-        ((10**7, 32, np.float64, False), [logistic, *options, "logistic l1", "Poisson", "ridge", "lasso"]),
-        ((10**7, 32, np.float64, True), [logistic, "lasso"]),
-        ((10**7, 32, np.float32, False), [logistic]),
-        ((10**7, 32, np.float32, True), [logistic]),
-        ((10**6, 256, np.float64, False), [logistic]),
-        ((10**6, 256, np.float64, True), [logistic]),
-        ((10**6, 10_000, np.float64, False), [logistic]),
-        ((10**5, 32, np.float64, False), [logistic]),
-        ((50_000, 30, np.float64, False), ["RLAD"]),
-        ((10**6, 30, np.float64, False), ["RLAD"]),
-    ]
-    for (rows, *form), models in made:
-        shape = (int(rows * scale), *form)
+@dataclass(frozen=True)
+class Contest:
+    """A row of the speed table."""
+
+    input: str
+    model: str
+    make: Callable[[], Workload]
+    is_regular: bool = True  # the others run only when they are asked for, to keep the section short
+
+    @property
+    def title(self) -> str:
+        return f"{self.input}: {self.model}"
+
+
+LOGISTIC = "logistic l2"
+# A shape, its regular models, and its other models.
+MADE = [
+    (
+        (10**7, 32, np.float64, False),
+        [LOGISTIC, f"{LOGISTIC}, weights", f"{LOGISTIC}, standardize"],
+        ["logistic l1", "Poisson", "ridge", "lasso"],
+    ),
+    ((10**7, 32, np.float64, True), [], [LOGISTIC, "lasso"]),
+    ((10**7, 32, np.float32, False), [], [LOGISTIC]),
+    ((10**7, 32, np.float32, True), [], [LOGISTIC]),
+    ((10**6, 256, np.float64, False), [LOGISTIC], []),
+    ((10**6, 256, np.float64, True), [], [LOGISTIC]),
+    ((10**6, 10_000, np.float64, False), [], [LOGISTIC]),
+    ((10**5, 32, np.float64, False), [LOGISTIC], []),
+    ((50_000, 30, np.float64, False), [], ["RLAD"]),
+    ((10**6, 30, np.float64, False), [], ["RLAD"]),
+]
+# A table, a model, its settings, and whether it is regular.
+REAL = [
+    ("flights", LOGISTIC, {}, True),
+    ("flights", "logistic l1", {"penalty": "l1", "alpha": 20.0}, True),
+    ("flights delay", "ridge", {}, True),
+    ("flights delay", "lasso", {"penalty": "l1", "alpha": 1e4}, True),
+    ("flights delay", "0.9 quantile", {"loss": "quantile:0.9", "penalty": "l1"}, False),
+    ("KDD", LOGISTIC, {}, True),
+    ("freMTPL2freq", "Poisson", {}, True),
+]
+
+
+def contests(scale: float, folder: Path) -> Iterator[Contest]:
+    """Yield every row whose input is present. `scale` shrinks the made-up inputs, and files are written to `folder`."""
+    count, path = scaled(5e6, scale), folder / "rows.parquet"
+    yield Contest(f"{_count(count)} frame", LOGISTIC, partial(_mixed, count))
+    yield Contest(f"{_count(count)} frame, text", LOGISTIC, partial(_mixed, count, text=True))
+    yield Contest(f"{_count(count)} frame, Parquet", LOGISTIC, partial(_stored, partial(_mixed, count), path))
+    for (rows, *form), regular, others in MADE:
+        shape = (scaled(rows, scale), *form)
         # On a sixteenth of the sparse rows most columns are barely determined, which is another problem.
         has_heats = rows >= 10**6 and form[0] <= DENSE_WIDTH
-        for model in models:
-            yield _name(*shape), model, partial(_made, shape, model, has_heats)
+        for model in regular + others:
+            yield Contest(_name(*shape), model, partial(_made, shape, model, has_heats), model in regular)
         if form == [32, np.float32, False]:
-            yield f"{_name(*shape)}, Parquet", logistic, partial(_stored, partial(_made, shape, logistic, True), path)
-    real = [
-        ("flights", logistic, {}),
-        ("flights", "logistic l1", {"penalty": "l1", "alpha": 20.0}),
-        ("flights delay", "ridge", {}),
-        ("flights delay", "lasso", {"penalty": "l1", "alpha": 1e4}),
-        ("flights delay", "0.9 quantile", {"loss": "quantile:0.9", "penalty": "l1"}),
-        ("KDD", logistic, {}),
-        ("freMTPL2freq", "Poisson", {}),
-    ]
-    for name, model, settings in real:
+            make = partial(_stored, partial(_made, shape, LOGISTIC, True), path)
+            yield Contest(f"{_name(*shape)}, Parquet", LOGISTIC, make, False)
+    for name, model, settings, is_regular in REAL:
         if CASES[name].path.exists():
-            yield name, model, partial(_real, name, **settings)
+            yield Contest(name, model, partial(_real, name, **settings), is_regular)
