@@ -121,12 +121,12 @@ def _route(shape: Shape, loss: Loss | None, reservoir: int, max_passes: float) -
 
 
 def _pilot_size(shape: Shape) -> int:
-    """Give about 200 rows to each parameter, and one in 256 of a large input, whose anchor should be closer."""
+    """Give about 200 rows to each parameter, and more for a large input, where a closer anchor may save a read."""
     if shape.is_matrix and shape.rows <= SMALL_ROWS and shape.cells <= SMALL_CELLS + shape.rows:
         return 0
     most = 60_000 if shape.is_sparse else max(SAMPLE_CELLS // shape.parameters, 1000)
     of_large = min(shape.rows // 256, int(SAMPLE_CELLS / 8 / shape.row_cells))
-    return min(max(200 * shape.parameters, 8000, of_large), most)
+    return min(max(200 * shape.parameters, 8000, of_large, min(shape.rows // 100, 500 * shape.parameters)), most)
 
 
 def default_size(parameters: int) -> int:

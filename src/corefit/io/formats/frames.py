@@ -8,64 +8,70 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import methodcaller
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from corefit.design.arrow import to_arrow
+from corefit.design.arrow import single, to_arrow
 from corefit.errors import CorefitError
 from corefit.io.partitions import Partition, batch_rows, partition_spans, spans
 from corefit.io.sources import Facts, Need, Source, reading_of, stored_index
 
 
 @dataclass(frozen=True)
-class Library:
-    """How one library's frames are read."""
+class FrameColumn:
+    """A column in its own library's form, which is converted to Arrow one batch at a time."""
 
-    cut: Callable[[Any, int, int], Any]  # (frame, start, stop) → those rows, without a copy
-    convert: Callable[[Any, int, Need], Any]  # (frame, column number, need) → an Arrow column
-    is_in_place: Callable[[Any, int], bool]  # (frame, column number) → whether it is numbers in one run of memory
+    values: Any  # a slice of it is no copy
+    convert: Callable[[Any], Any]
+    as_numbers: Callable[[Any], Any] | None = None  # a quicker way, if NaN may stand for a missing value
+    is_in_place: bool = False  # it is numbers in one run of memory, which Arrow can share
+
+    def cut(self, span: range) -> FrameColumn:
+        return replace(self, values=self.values[span.start : span.stop])
+
+    def to_arrow(self, span: range, need: Need) -> Any:
+        convert = self.as_numbers if self.as_numbers and need is Need.NUMBERS else self.convert
+        return convert(self.values[span.start : span.stop])
 
 
 @dataclass(frozen=True)
 class FramePartition:
-    """Some rows of a frame, converted to Arrow one batch at a time."""
-
-    source: FrameSource
-    columns: Mapping[str, Need]
+    columns: Sequence[tuple[str, FrameColumn, Need]]
+    count: int
     rows: int
 
     def batches(self) -> Iterator[pa.Table]:
-        frame, library = self.source.frame, self.source.library
-        chosen = {index: name for index, name in enumerate(self.source.facts.columns) if name in self.columns}
-        for span in spans(len(frame), self.rows):
-            rows = frame if len(span) == len(frame) else library.cut(frame, span.start, span.stop)
-            arrays = [library.convert(rows, index, self.columns[name]) for index, name in chosen.items()]
-            yield pa.Table.from_arrays(arrays, list(chosen.values()))
+        names = [name for name, _, _ in self.columns]
+        for span in spans(self.count, self.rows):
+            yield pa.Table.from_arrays([column.to_arrow(span, need) for _, column, need in self.columns], names)
 
 
 @dataclass(frozen=True)
 class FrameSource:
     facts: Facts
-    frame: Any
-    library: Library
+    columns: Sequence[FrameColumn]
 
     @staticmethod
-    def of(facts: Facts, frame: Any, library: Library) -> FrameSource:
-        in_place = frozenset(name for index, name in enumerate(facts.columns) if library.is_in_place(frame, index))
-        return FrameSource(replace(facts, in_place=in_place), frame, library)
+    def of(facts: Facts, columns: Sequence[FrameColumn]) -> FrameSource:
+        in_place = frozenset(name for name, column in zip(facts.columns, columns, strict=True) if column.is_in_place)
+        return FrameSource(replace(facts, in_place=in_place), columns)
 
     def head(self) -> Iterator[pa.Table]:
-        columns = dict.fromkeys(self.facts.columns, Need.CELLS)
-        return FramePartition(self, columns, batch_rows(len(columns))).batches()
+        needs = dict.fromkeys(self.facts.columns, Need.CELLS)
+        return self._partition(range(self.facts.count or 0), needs, batch_rows(len(needs))).batches()
 
     def partitions(self, columns: Mapping[str, Need], rows: int) -> Sequence[tuple[range, Partition[pa.Table]]]:
-        cut = self.library.cut
-        return [
-            (span, FramePartition(replace(self, frame=cut(self.frame, span.start, span.stop)), columns, rows))
-            for span in partition_spans(len(self.frame), rows)
-        ]
+        return [(span, self._partition(span, columns, rows)) for span in partition_spans(self.facts.count or 0, rows)]
+
+    def _partition(self, span: range, needs: Mapping[str, Need], rows: int) -> FramePartition:
+        named = zip(self.facts.columns, self.columns, strict=True)
+        return FramePartition(
+            [(name, one.cut(span), needs[name]) for name, one in named if name in needs], len(span), rows
+        )
 
 
 def open_frame(data: Any, decimal: str) -> Source:
@@ -73,25 +79,26 @@ def open_frame(data: Any, decimal: str) -> Source:
     if isinstance(data, Mapping):
         data = _from_mapping(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
-        names, library = data.schema.names, _ARROW
+        names, columns = data.schema.names, list(map(_from_arrow, data.columns))
     elif isinstance(data, np.ndarray) and data.ndim == 1:
-        names, library = data.dtype.names or (), _RECORDS
+        names = data.dtype.names or ()
+        columns = [FrameColumn(data[name], _from_field) for name in names]
     elif "pandas" in modules and hasattr(data, "columns"):
-        names, library = data.columns, _PANDAS
+        names, columns = data.columns, [_from_pandas(column) for _, column in data.items()]
     elif "polars" in modules and hasattr(data, "get_columns"):
-        names, library = data.columns, _POLARS
+        names, columns = data.columns, list(map(_from_polars, data.get_columns()))
     elif hasattr(data, "__arrow_c_stream__") and not modules & {"pandas", "polars"}:
         return ReaderSource(_reader(data), decimal)
     else:
         remedy = "Call its collect() first" if hasattr(data, "collect") else "Give a path, a frame or a 2-D array"
         raise CorefitError(f"corefit cannot read a {type(data).__name__} as rows and columns. {remedy}.")
-    columns = tuple(map(str, names))
-    index = stored_index(data.schema if library is _ARROW else pa.schema((name, pa.null()) for name in columns))
-    return FrameSource.of(Facts("frame", columns, len(data), decimal=decimal, index=index), data, library)
+    names = tuple(map(str, names))
+    index = stored_index(data.schema if "pyarrow" in modules else pa.schema((name, pa.null()) for name in names))
+    return FrameSource.of(Facts("frame", names, len(data), decimal=decimal, index=index), columns)
 
 
 def matrix_source(name: str, matrix: np.ndarray, columns: Sequence[str]) -> Source:
-    return FrameSource.of(Facts(name, tuple(columns), len(matrix)), matrix, _MATRIX)
+    return FrameSource.of(Facts(name, tuple(columns), len(matrix)), list(map(_from_matrix, matrix.T)))
 
 
 def _reader(data: Any) -> pa.RecordBatchReader:
@@ -108,72 +115,57 @@ def _from_mapping(columns: Mapping[Any, Any]) -> pa.Table:
         raise CorefitError("A dict of columns needs lists or arrays of one length as its values.") from None
 
 
-def _cut(frame: Any, start: int, stop: int) -> Any:
-    return frame[start:stop]
+def _from_arrow(column: pa.Array | pa.ChunkedArray) -> FrameColumn:
+    is_in_place = getattr(column, "num_chunks", 1) == 1 and pa.types.is_primitive(column.type)
+    return FrameColumn(column, _as_it_is, is_in_place=is_in_place)
 
 
-def _cut_pandas(frame: Any, start: int, stop: int) -> Any:
-    return frame.iloc[start:stop]
+def _from_polars(column: Any) -> FrameColumn:
+    if str(column.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types
+        return FrameColumn(column, _listed)
+    is_in_place = column.n_chunks() == 1 and (column.dtype.is_float() or column.dtype.is_integer())
+    return FrameColumn(column, methodcaller("to_arrow"), is_in_place=is_in_place)
 
 
-def _from_arrow(frame: Any, index: int, need: Need) -> Any:
-    return frame.column(index)
+def _from_pandas(column: Any) -> FrameColumn:
+    if column.dtype.name == "category":
+        levels = single(_inferred(column.array.categories))
+        return FrameColumn(column.array.codes, partial(_from_codes, levels))
+    if not isinstance(column.dtype, np.dtype):
+        return FrameColumn(column.array, _inferred)
+    values = column.to_numpy()
+    return (
+        FrameColumn(values, _inferred, to_arrow, values.flags.c_contiguous)
+        if _is_numbers(values)
+        else FrameColumn(values, _inferred)
+    )
 
 
-def _arrow_in_place(frame: Any, index: int) -> bool:
-    column = frame.column(index)
-    return getattr(column, "num_chunks", 1) == 1 and pa.types.is_primitive(column.type)
+def _from_matrix(column: np.ndarray) -> FrameColumn:
+    is_in_place = _is_numbers(column) and column.flags.c_contiguous
+    return FrameColumn(column, to_arrow if column.dtype.kind in "biuf" else _inferred, is_in_place=is_in_place)
 
 
-def _from_polars(frame: Any, index: int, need: Need) -> Any:
-    column = frame.to_series(index)
-    is_foreign = str(column.dtype) in ("Object", "Int128", "UInt128")  # Arrow has no such types
-    return _inferred(column.to_list()) if is_foreign else column.to_arrow()
-
-
-def _polars_in_place(frame: Any, index: int) -> bool:
-    column = frame.to_series(index)
-    return bool(column.n_chunks() == 1 and (column.dtype.is_float() or column.dtype.is_integer()))
-
-
-def _from_pandas(frame: Any, index: int, need: Need) -> Any:
-    column = frame.iloc[:, index]
-    if need is Need.NUMBERS and _is_numbers(column.dtype):  # which spares the search for NaN
-        return to_arrow(column.to_numpy())
-    return _inferred(column)
-
-
-def _pandas_in_place(frame: Any, index: int) -> bool:
-    column = frame.iloc[:, index]
-    return _is_numbers(column.dtype) and bool(column.to_numpy().flags.c_contiguous)
-
-
-def _is_numbers(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.itemsize <= 8
-
-
-def _from_matrix(matrix: np.ndarray, index: int, need: Need) -> Any:
-    return (to_arrow if matrix.dtype.kind in "biuf" else _inferred)(matrix[:, index])
-
-
-def _matrix_in_place(matrix: np.ndarray, index: int) -> bool:
-    return _is_numbers(matrix.dtype) and matrix[:, index].flags.c_contiguous
-
-
-def _from_records(records: Any, index: int, need: Need) -> Any:
-    field = records[records.dtype.names[index]]
+def _from_field(field: np.ndarray) -> Any:
     return _inferred(field.astype(field.dtype.newbyteorder("=")) if field.ndim == 1 else field.tolist())
 
 
-def _never_in_place(records: Any, index: int) -> bool:
-    return False
+def _is_numbers(values: np.ndarray) -> bool:
+    return values.dtype.kind in "iuf" and values.itemsize <= 8
 
 
-_RECORDS = Library(_cut, _from_records, _never_in_place)
-_ARROW = Library(_cut, _from_arrow, _arrow_in_place)
-_POLARS = Library(_cut, _from_polars, _polars_in_place)
-_PANDAS = Library(_cut_pandas, _from_pandas, _pandas_in_place)
-_MATRIX = Library(_cut, _from_matrix, _matrix_in_place)
+def _as_it_is(column: Any) -> Any:
+    return column
+
+
+def _listed(column: Any) -> Any:
+    return _inferred(column.to_list())
+
+
+def _from_codes(levels: pa.Array, codes: np.ndarray) -> pa.Array:
+    """pandas marks a missing value with the code −1."""
+    indices = to_arrow(codes, codes >= 0 if codes.min(initial=0) < 0 else None)
+    return pa.DictionaryArray.from_arrays(indices, levels, safe=False)
 
 
 def _inferred(values: Any) -> Any:
@@ -185,8 +177,7 @@ def _inferred(values: Any) -> Any:
     except (pa.ArrowException, TypeError, OverflowError):
         pass
     text = [None if cell in ("None", "nan", "<NA>", "NaT") else cell for cell in map(str, values)]
-    array = pa.array(text, pa.string())
-    return array.dictionary_encode() if hasattr(values, "cat") else array
+    return pa.array(text, pa.string())
 
 
 Item = TypeVar("Item")
