@@ -93,6 +93,7 @@ def plan_fit(
     """
     rows = reservoir_size(size or default_size(shape.parameters), shape.parameters)
     is_large = shape.cells >= LARGE_CELLS
+    saves_reads = is_large or (shape.cells >= COMPILED_CELLS and tol < math.inf)
     defers = is_large and shape.is_matrix and not shape.is_sparse and shape.rows >= 4 * rows
     plan = FitPlan(
         route=_route(shape, loss, rows, max_passes),
@@ -100,8 +101,8 @@ def plan_fit(
         pilot_size=_pilot_size(shape),
         reservoir_size=rows,
         largest_reservoir=max(rows, int(min(RESERVOIR_GROWTH * rows, SAMPLE_CELLS / shape.row_cells))),
-        reservoir_gap=min(RESERVOIR_GAP, tol / 10) if is_large else RESERVOIR_GAP,  # a larger one may save a read
-        diagonal_leverages=is_large or shape.cells * shape.row_cells > CHEAP_LEVERAGES,
+        reservoir_gap=min(RESERVOIR_GAP, tol / 10) if saves_reads else RESERVOIR_GAP,  # a larger one may save a read
+        diagonal_leverages=saves_reads or shape.cells * shape.row_cells > CHEAP_LEVERAGES,
         defers_moments=defers,
     )
     return replace(plan, **_FORCED) if _FORCED else plan
@@ -117,7 +118,7 @@ def _route(shape: Shape, loss: Loss | None, reservoir: int, max_passes: float) -
         is_few = shape.rows < (4 if is_dense or not (loss and loss.convex) else 8) * reservoir
         if is_few or max_passes < 2 or (loss is not None and loss.quadratic and is_dense):
             return Route.NEWTON
-    return Route.SUBSAMPLED_HESSIAN if shape.cells >= LARGE_CELLS and not shape.is_sparse else Route.RESERVOIR
+    return Route.SUBSAMPLED_HESSIAN if shape.cells >= COMPILED_CELLS and not shape.is_sparse else Route.RESERVOIR
 
 
 def _pilot_size(shape: Shape) -> int:

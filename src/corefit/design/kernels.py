@@ -215,9 +215,12 @@ def dot_rows(
 
 def project_levels(tile: Longs, slots: Slots, pitch: int, count: int, theta: Doubles, z: Doubles) -> None:
     """Add each of a row's `count` levels' coefficients to z."""
-    for j in range(count):
+    for j in range(0, count - 1, 2):
         for i in range(tile[1]):
-            z[i] += theta[slots[j * pitch + i]]
+            z[i] += theta[slots[j * pitch + i]] + theta[slots[(j + 1) * pitch + i]]
+    if count % 2:
+        for i in range(tile[1]):
+            z[i] += theta[slots[(count - 1) * pitch + i]]
 
 
 def dot_levels(tile: Longs, slots: Slots, pitch: int, count: int, u: Doubles, sums: Doubles) -> None:

@@ -55,13 +55,21 @@ class Profile:
 
 
 def profile(name: str, chunks: Sequence[pa.ChunkedArray], decimal: str | None, na: Sequence[str] | None) -> Profile:
-    filled = [(chunk, array) for chunk in chunks if len(array := present(chunk, na))]
+    filled = [(chunk, array) for chunk in chunks if len(array := present(_without_repeats(chunk), na))]
     if not filled:
         is_text = bool(chunks) and pa.types.is_dictionary(chunks[0].type)
         return Profile("text" if is_text else "number", is_empty=True, is_category=is_text, unfit="empty")
     first, kind = filled[0][0], filled[0][1].type
     array = pa.concat_arrays([array for _, array in filled if array.type == kind])
     return replace(_profile_of(name, array, pa.types.is_dictionary(first.type), decimal), values=array)
+
+
+def _without_repeats(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Return each value of a dictionary column once. Its type says that it is a category, so no count matters."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    array = cells.coded(column)
+    return array.dictionary.take(array.indices.unique())
 
 
 def _profile_of(name: str, array: pa.Array, is_category: bool, decimal: str | None) -> Profile:
