@@ -93,7 +93,7 @@ class _Member(Dataset):
     """One solver's view of the rows."""
 
     def __init__(self, rows: Dataset) -> None:
-        self.scanner, self.prepare = rows.scanner, rows.prepare
+        vars(self).update(vars(rows))
         self.requests: SimpleQueue[_Request] = SimpleQueue()
         self._reply: Future[Any] = Future()
         self._dismissed = False
