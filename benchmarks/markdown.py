@@ -1,5 +1,6 @@
 """Tables as the manual shows them."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -14,13 +15,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def with_rows(tables: str, update: str) -> str:
     """Return `tables` with each row of `update` in place of the row of that name under the same header, or after them.
 
-    A row's name is its first cell, and its second too in a table of more than two columns. A table with a new header
-    is added, and replaces any table whose header has the same name: its rows were measured in another way.
+    A row's name is its first cell, and its second too unless that is a number. A table with a new header is
+    added, and replaces any table whose header has the same name: its rows were measured in another way.
     """
 
     def name(row: str) -> tuple[str, ...]:
-        cells = row.split("|")[1:-1]
-        return tuple(cells[: 1 + (len(cells) > 2)])
+        first, second = row.split("|")[1:3]
+        return (first,) if re.fullmatch(r"[-+\d.,e ]+", second) else (first, second)
 
     old, new = ([table.splitlines() for table in text.strip().split("\n\n") if table] for text in (tables, update))
     merged = {name(table[0]): table for table in old}
