@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,6 +30,8 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
     if threads == 1 or getattr(_THREAD, "is_in_pool", False):
         yield from map(work, items)
         return
+    if getattr(_THREAD, "limits_blas", False) and _blas().is_per_thread:
+        work = serial_blas()(work)
     pool = _pool(threads, os.getpid())
     pending: deque[Future[Result]] = deque()
     try:
@@ -50,37 +52,68 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "corefit", lambda: setattr(_THREAD, "is_in_pool", True))
 
 
-class _BlasLimit:
-    """The limit belongs to the process, so the first of overlapping fits sets it and the last lifts it."""
+class _Blas:
+    """The BLAS libraries of one process. Most keep one count of threads for all of it."""
 
     def __init__(self) -> None:
-        self.lock, self.limit, self.users = threading.Lock(), ExitStack(), 0
+        import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+        from threadpoolctl import ThreadpoolController
+
+        self.controller = ThreadpoolController().select(user_api="blas")
+        self.is_per_thread = any(
+            one["internal_api"] == "mkl" or one.get("threading_layer") == "openmp" for one in self.controller.info()
+        )
+        self._lock, self._users = threading.Lock(), 0
+        self._limits: list[Any] = []
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Limit the process's count. The first of overlapping users sets the limit, and the last lifts it."""
+        try:
+            with self._lock:
+                self._users += 1
+                if self._users == 1:
+                    _on_own_thread(lambda: self._limits.append(self.controller.limit(limits=1)))
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users and self._limits:
+                    _on_own_thread(self._limits.pop().restore_original_limits)
 
 
-@cache
-def _blas(process: int) -> tuple[Any, _BlasLimit]:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController(), _BlasLimit()
+def _on_own_thread(work: Callable[[], Any]) -> None:
+    """Once a thread sets OpenBLAS's count, threadpoolctl ignores the other threads for as long as that one lives."""
+    thread = threading.Thread(target=work, name="corefit-blas")
+    thread.start()
+    thread.join()
 
 
 _FIRST_USE = threading.Lock()
+_BLAS_BY_PROCESS: dict[int, _Blas] = {}
+
+
+def _blas() -> _Blas:
+    with _FIRST_USE:
+        if (process := os.getpid()) not in _BLAS_BY_PROCESS:
+            _BLAS_BY_PROCESS[process] = _Blas()
+        return _BLAS_BY_PROCESS[process]
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. Its idle threads spin, and would take the cores from a pass; sums never vary either."""
-    with _FIRST_USE:
-        controller, shared = _blas(os.getpid())
-    with shared.lock:
-        if not shared.users:
-            shared.limit.enter_context(controller.limit(limits=1, user_api="blas"))
-        shared.users += 1
-    try:
+    """Hold BLAS to one thread. Its idle threads spin, and would take the cores from a pass; sums never vary either.
+
+    The caller's thread sets a limit too, within that of the process: MKL keeps a count for each thread, and OpenBLAS
+    obeys only the caller if the user has set a limit there.
+    """
+    if getattr(_THREAD, "limits_blas", False):
         yield
-    finally:
-        with shared.lock:
-            shared.users -= 1
-            if not shared.users:
-                shared.limit.close()
+        return
+    blas = _blas()
+    with blas.held(), blas.controller.limit(limits=1):
+        try:
+            _THREAD.limits_blas = True
+            yield
+        finally:
+            _THREAD.limits_blas = False

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import corefit
-from corefit import estimators
+from corefit import estimators, parallel
 from corefit.engines.dask import local_cluster
 from corefit.engines.threads import Threads
 from corefit.estimators.base import Fit, Linear
@@ -21,6 +21,7 @@ from tests.oracle import Oracle, table
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Setting penalty=None")  # the namesakes' own
 NEWTON = {"solver": "newton-cholesky"}
 SAGA = {"solver": "saga", "max_iter": 10**5}
+FEW_CANDIDATES = {name: {"alphas": 2, "cv": 2} for name in ("LogisticRegressionCV", "LassoCV", "ElasticNetCV")}
 SAME = [
     ("LogisticRegression", "logistic", {"C": 0.01, "class_weight": "balanced", **NEWTON}),
     ("LogisticRegression", "logistic", {"C": np.inf, "fit_intercept": False, **NEWTON}),
@@ -271,10 +272,21 @@ def test_n_jobs_sets_the_threads_of_every_pass(n_jobs, threads, monkeypatch):
     monkeypatch.setattr(Threads, "fold", lambda self, *given: counts.add(self.count) or fold(self, *given))
     monkeypatch.setattr("corefit.estimators.inputs.cores", lambda: 8)
     x, y, _ = rows("logistic", 60)
-    for name in ("LogisticRegression", "SigmoidClassifier", "ModifiedLasso", "LpRegressor", "LassoCV", "ElasticNetCV"):
-        getattr(estimators, name)(n_jobs=n_jobs, tol=1).fit(x, y)
-    estimators.LogisticRegressionCV(Cs=2, cv=2, n_jobs=n_jobs).fit(x, y)
+    for name in estimators.__all__:
+        getattr(estimators, name)(n_jobs=n_jobs, tol=1, **FEW_CANDIDATES.get(name, {})).fit(x, y)
     assert counts == {threads or cores()}
+
+
+@pytest.mark.parametrize("name", ["LogisticRegressionCV", "RidgeCV"])
+def test_n_jobs_bounds_the_pool_on_many_rows_and_leaves_the_model_alone(name, monkeypatch):
+    sizes, pool = set(), parallel._pool
+    monkeypatch.setattr(parallel, "_pool", lambda threads, process: sizes.add(threads) or pool(threads, process))
+    x, y, _ = rows("logistic", 300_000)
+    model = getattr(estimators, name)(**FEW_CANDIDATES.get(name, {}))
+    alone = model.set_params(n_jobs=1).fit(x, y).coef_
+    assert not sizes
+    np.testing.assert_array_equal(model.set_params(n_jobs=3).fit(x, y).coef_, alone)
+    assert sizes == {3}
 
 
 def test_dask_collections_stay_on_the_cluster():

@@ -93,7 +93,7 @@ def solver_name(asked: Any, automatic: str = "newton-cholesky") -> Any:
 
 
 class Linear(BaseEstimator):
-    """Every subclass has the parameters `fit_intercept`, `tol`, `random_state` and `size`."""
+    """Every subclass has the parameters `fit_intercept`, `tol`, `random_state`, `n_jobs` and `size`."""
 
     def _remember(self, arguments: dict[str, Any]) -> None:
         """Keep the constructor's arguments as they are given."""

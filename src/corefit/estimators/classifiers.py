@@ -126,7 +126,7 @@ class LinearSVC(OneVsRest):
         self, penalty: str = "l2", loss: str = "squared_hinge", *, dual: bool | str = "auto", tol: float = 1e-4,
         C: float = 1.0, multi_class: str = "ovr", fit_intercept: bool = True, intercept_scaling: float = 1,
         class_weight: Any = None, verbose: int = 0, random_state: Any = None, max_iter: int = 1000,
-        size: int | None = None,
+        n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 

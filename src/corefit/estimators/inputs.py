@@ -52,7 +52,7 @@ class Training:
             sample_weight = _weights(sample_weight, X.shape[0])
         if WEIGHT in list(getattr(estimator, "feature_names_in_", ())):
             raise CorefitError(f"X holds a coreset's weights. Take {WEIGHT!r} out of X, and give it as sample_weight.")
-        engine = _threads(getattr(estimator, "n_jobs", None))
+        engine = _threads(estimator.n_jobs)
         return Training(X, y, sample_weight, None if is_collection(X) else engine)
 
     @property

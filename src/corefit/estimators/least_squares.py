@@ -38,7 +38,7 @@ class Ridge(Ridged):
     def __init__(
         self, alpha: Any = 1.0, *, fit_intercept: bool = True, copy_X: bool = True, max_iter: int | None = None,
         tol: float = 1e-4, solver: str = "auto", positive: bool = False, random_state: Any = None,
-        size: int | None = None,
+        n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 
@@ -91,8 +91,8 @@ class ElasticNet(Regressor):
 
     def __init__(
         self, alpha: float = 1.0, *, l1_ratio: float = 0.5, fit_intercept: bool = True, precompute: Any = False,
-        max_iter: int = 1000, copy_X: bool = True, tol: float = 1e-4, warm_start: bool = False,
-        positive: bool = False, random_state: Any = None, selection: str = "cyclic", size: int | None = None,
+        max_iter: int = 1000, copy_X: bool = True, tol: float = 1e-4, warm_start: bool = False, positive: bool = False,
+        random_state: Any = None, selection: str = "cyclic", n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 
@@ -119,7 +119,7 @@ class Lasso(ElasticNet):
     def __init__(
         self, alpha: float = 1.0, *, fit_intercept: bool = True, precompute: Any = False, copy_X: bool = True,
         max_iter: int = 1000, tol: float = 1e-4, warm_start: bool = False, positive: bool = False,
-        random_state: Any = None, selection: str = "cyclic", size: int | None = None,
+        random_state: Any = None, selection: str = "cyclic", n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 

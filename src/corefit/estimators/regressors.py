@@ -25,7 +25,7 @@ class QuantileRegressor(Regressor):
     def __init__(
         self, *, quantile: float = 0.5, alpha: float = 1.0, fit_intercept: bool = True, solver: str = "highs",
         solver_options: dict[str, Any] | None = None, tol: float = 1e-4, random_state: Any = None,
-        size: int | None = None,
+        n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 
@@ -43,7 +43,7 @@ class PoissonRegressor(Regressor):
     def __init__(
         self, *, alpha: float = 1.0, l1_ratio: float = 0.0, fit_intercept: bool = True, solver: str = "lbfgs",
         max_iter: int = 100, tol: float = 1e-4, warm_start: bool = False, verbose: int = 0, random_state: Any = None,
-        size: int | None = None,
+        n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 

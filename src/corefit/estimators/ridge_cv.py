@@ -28,8 +28,8 @@ class RidgeCV(CrossValidated, Ridged):
 
     def __init__(
         self, alphas: Any = (0.1, 1.0, 10.0), *, fit_intercept: bool = True, scoring: Any = None, cv: Any = None,
-        gcv_mode: str | None = None, store_cv_results: bool = False, alpha_per_target: bool = False,
-        tol: float = 1e-4, random_state: Any = None, size: int | None = None,
+        gcv_mode: str | None = None, store_cv_results: bool = False, alpha_per_target: bool = False, tol: float = 1e-4,
+        random_state: Any = None, n_jobs: int | None = None, size: int | None = None,
     ) -> None:  # fmt: skip
         self._remember(locals())
 

@@ -11,7 +11,6 @@ import pickle
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
@@ -171,7 +170,7 @@ def _opened(work: bytes) -> Any:
 
 
 def attempt(work: Callable[[], Any]) -> Outcome:
-    with _PROCESS.at_work() as notes, serial_blas():  # some BLAS libraries have a limit for each thread
+    with _PROCESS.at_work() as notes, serial_blas():
         try:
             return Outcome(pack(work())[0], None, tuple(dict.fromkeys(notes)))
         except CorefitError as error:
@@ -180,18 +179,16 @@ def attempt(work: Callable[[], Any]) -> Outcome:
 
 
 class _Process:
-    """BLAS threads and warning filters belong to a whole process: the first task sets them, the last restores them."""
+    """Warning filters belong to a whole process: the first task sets them, the last restores them."""
 
     def __init__(self) -> None:
         self._lock, self._settings = threading.Lock(), ExitStack()
-        self._keeper = ThreadPoolExecutor(1)  # only the thread that sets OpenBLAS's limit can lift it
         self._notes: dict[int, list[str]] = {}  # by the thread of each running task
 
     @contextmanager
     def at_work(self) -> Iterator[list[str]]:
         with self._lock:
             if not self._notes:
-                self._keeper.submit(self._settings.enter_context, serial_blas()).result()
                 self._settings.enter_context(warnings.catch_warnings())
                 self._collect_warnings()
             notes = self._notes[threading.get_ident()] = []
@@ -201,7 +198,7 @@ class _Process:
             with self._lock:
                 del self._notes[threading.get_ident()]
                 if not self._notes:
-                    self._keeper.submit(self._settings.close).result()
+                    self._settings.close()
 
     def _collect_warnings(self) -> None:
         show = warnings.showwarning
