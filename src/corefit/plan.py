@@ -7,6 +7,7 @@ takes, and never what it is checked against.
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +17,8 @@ from typing import Any
 from corefit.losses.base import Loss
 
 # Below this many stored values NumPy takes under a tenth of a second, which would not repay a first compilation.
-COMPILED_CELLS = 2**20
+# Numba's own switch leaves every input to NumPy.
+COMPILED_CELLS = 2**20 if os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0") else math.inf
 # From this many on, a read of the rows costs more than the small fits between two reads, so it pays to save one.
 LARGE_CELLS = 2**25
 # A matrix this small is solved as it is, since sampling it would take as long.

@@ -49,13 +49,17 @@ def test_code_is_compiled_once_and_again_if_its_cache_is_damaged(tmp_path):
     assert predict(tmp_path) == (["llvmlite"], False)
 
 
-def test_neither_a_cache_that_cannot_be_written_nor_numbas_switch_stops_a_fit(tmp_path):
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
-    assert predict(tmp_path / "file", NUMBA_DISABLE_JIT="1") == (["llvmlite", "numba"], True)
+    assert predict(tmp_path / "file") == (["llvmlite", "numba"], True)
 
 
 def test_a_small_table_loads_no_compiler(tmp_path):
     assert predict(tmp_path, rows=50_000) == ([], False)
+
+
+def test_nor_does_a_large_one_under_numbas_switch(tmp_path):
+    assert predict(tmp_path, NUMBA_DISABLE_JIT="1") == ([], False)
 
 
 WIDE = np.geomspace(1e-300, 1e300, 4001)

@@ -10,9 +10,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba.core import types
-from numba.core.registry import CPUDispatcher
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from corefit.design import kernels
@@ -30,10 +30,8 @@ def kernel_source(kernel: Callable[..., None], dtype: str) -> tuple[str, str]:
     )
     # Sums may be reordered, but NaN and infinity keep their meaning: they are how a bad value is noticed.
     options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
-    options |= {"nopython": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    # A dispatcher, unlike `njit`, compiles under NUMBA_DISABLE_JIT too.
-    compiled: Any = CPUDispatcher(kernel, targetoptions=options)
-    compiled.compile(signature)
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled: Any = numba.njit(signature, **options)(kernel)
     return compiled.inspect_llvm(signature), compiled.overloads[signature].fndesc.mangled_name
 
 
