@@ -102,6 +102,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, help="the share of the made-up rows or seeds, for a trial")
     add_yardstick_option(parser)
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a running section is stopped as well
     if options.yardstick:
         os.environ[VARIABLE] = str(options.yardstick)
     failed, is_trial = [], options.scale is not None
