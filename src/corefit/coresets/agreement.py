@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from corefit.design.problem import Problem, Settings, as_label, spelled
 from corefit.design.spec import ColumnSpec, is_reserved
 from corefit.design.summary import DataSummary, Moments
 from corefit.errors import CorefitError, warn
+from corefit.io.opening import batch_from_rows
 from corefit.losses.base import Domain
 
 Named = Sequence[tuple[str, Problem]]
@@ -159,6 +161,7 @@ def aligned(rows: RawBatch, summary: DataSummary, own: ColumnSpec, wanted: Colum
     """A numeric feature that `own` lacks is 0 in every row."""
     if own.version != wanted.version:
         rows, summary = _renamed(rows, summary, wanted.version)
+        _require_same_values(rows, replace(own, version=wanted.version, kinds=wanted.kinds))
     place = {name: at for at, name in enumerate(wanted.numeric)}
     columns, width = np.array([place[name] for name in own.numeric], int), len(wanted.numeric)
     order = [own.categorical.index(name) for name in wanted.categorical]
@@ -203,6 +206,31 @@ def _renamed(rows: RawBatch, summary: DataSummary, version: int) -> tuple[RawBat
         replace(rows, categories=tuple(map(factor, rows.categories)), target=factor(rows.target)),
         replace(summary, levels=tuple(map(totals, summary.levels)), labels=labels),
     )
+
+
+def _require_same_values(rows: RawBatch, older: ColumnSpec) -> None:
+    """Refuse rows to which the expressions of an `older` version would have given other values."""
+    from corefit.io.layout import lay_out
+
+    if rows.rows is None or not lay_out(older).formulas:
+        return
+    with suppress(CorefitError):
+        again = batch_from_rows(rows.rows, older, rows.source, rows.position)
+        pairs = [(rows.numbers, again.numbers), (rows.target, again.target), (rows.offset, again.offset)]
+        pairs += zip(rows.categories, again.categories, strict=True)
+        # A role that was an array is not among the columns, and no expression gave it.
+        if all(other is None or _are_equal(one, other) for one, other in pairs):
+            return
+    raise CorefitError(
+        f"One input is in version {older.version} of the format, in which expressions saw every number as DOUBLE, and "
+        "these expressions give other values now. Build that input again to merge it."
+    )
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, Factor):
+        return np.array_equal(np.take(one.levels, one.codes), np.take(other.levels, other.codes))
+    return np.allclose(one, other, rtol=1e-5, atol=0, equal_nan=True)
 
 
 def scaled(summary: DataSummary, factor: float) -> DataSummary:

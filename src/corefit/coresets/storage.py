@@ -18,7 +18,7 @@ from corefit.design.batch import MISSING, Factor, RawBatch
 from corefit.design.spec import RESERVED, WEIGHT, ColumnSpec, is_reserved
 from corefit.errors import CorefitError
 from corefit.io.formats import DATA_SUFFIXES, suffix_of
-from corefit.io.output import as_text
+from corefit.io.output import as_text, held_by_parquet
 from corefit.io.paths import checked_path, written_whole
 from corefit.losses.base import Loss
 from corefit.models.envelope import (
@@ -93,7 +93,10 @@ def _export(record: CoresetRecord, path: FilePath) -> None:
         pairs = strings([" ".join(map("{}:{!r}".format, *row)) for row in rows])
         table = table.drop_columns([SPARSE_COLUMNS, SPARSE_VALUES]).add_column(0, f"{RESERVED}sparse", pairs)
     with written_whole(path) as draft, draft.open("wb") as file:
-        csv.write_csv(as_text(table), file)
+        try:
+            csv.write_csv(as_text(table), file)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise CorefitError(f"CSV cannot hold a column of the input ({error}). Save it as .parquet.") from None
 
 
 # A batch as a table: the columns as they were read, and beside them whatever they do not plainly show.
@@ -170,11 +173,10 @@ def batch_from_table(table: pa.Table, layout: Document, spec: ColumnSpec) -> Raw
 
 def to_parquet(table: pa.Table, metadata: Mapping[str, str]) -> bytes:
     sink = pa.BufferOutputStream()
-    try:
-        writer = pq.ParquetWriter(sink, table.schema.remove_metadata(), compression="zstd", write_statistics=False)
-    except pa.ArrowNotImplementedError as error:
-        raise CorefitError(f"Parquet cannot hold a column of the input ({error}). Drop it, or make it text.") from None
-    with writer:
+    with (
+        held_by_parquet("a column of the input"),
+        pq.ParquetWriter(sink, table.schema.remove_metadata(), compression="zstd", write_statistics=False) as writer,
+    ):
         writer.write_table(table)
         writer.add_key_value_metadata(dict(metadata))
     return bytes(sink.getvalue())

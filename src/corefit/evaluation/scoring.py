@@ -186,7 +186,10 @@ class Grouping:
         from corefit.io import cells
 
         assert batch.rows is not None
-        return cells.factor_of(cells.plain(batch.rows[self.column]), self.na, self.version)
+        try:
+            return cells.factor_of(cells.plain(batch.rows[self.column]), self.na, self.version)
+        except cells.CellError as error:
+            raise CorefitError(f"by= (--by) {self.name!r}: {error}") from None
 
     @staticmethod
     def mismatch() -> CorefitError:

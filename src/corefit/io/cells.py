@@ -49,10 +49,12 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return array.cast(pa.string())
     if array.type in (pa.large_binary(), pa.binary_view()):
         return array.cast(pa.binary())
-    if pa.types.is_decimal(array.type) and array.type.bit_width < 128:
+    if pa.types.is_decimal(array.type) and array.type.bit_width != 128 and array.type.precision <= 38:
         return array.cast(pa.decimal128(array.type.precision, array.type.scale))
     if pa.types.is_nested(array.type) and (kind := _without_views(array.type)) != array.type:
         return array.cast(kind)
+    if array.type == pa.bool8():
+        return array.storage.cast(pa.bool_())
     return array.cast(pa.float32()) if array.type == pa.float16() else array
 
 
@@ -194,7 +196,10 @@ def as_dates(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
 
 def wall_clock(array: pa.Array) -> pa.Array:
     """Timestamps without their zone, so that no result depends on the zone of this machine."""
-    return pc.local_timestamp(array) if pa.types.is_timestamp(array.type) and array.type.tz else array
+    try:
+        return pc.local_timestamp(array) if pa.types.is_timestamp(array.type) and array.type.tz else array
+    except pa.ArrowInvalid:
+        raise CellError(0, f"this machine does not know the time zone {array.type.tz!r}. Convert it to UTC.") from None
 
 
 def values_of(array: pa.Array) -> np.ndarray:
@@ -209,12 +214,16 @@ def values_of(array: pa.Array) -> np.ndarray:
 def factor_of(array: pa.Array, na: Sequence[str] | None, version: int) -> Factor:
     """Return the levels of a column that is `plain` or `coded`."""
     is_coded = pa.types.is_dictionary(array.type)
-    if pa.types.is_nested(kind := array.type.value_type if is_coded else array.type):
+    kind = array.type.value_type if is_coded else array.type
+    if pa.types.is_nested(kind) or hasattr(kind, "storage_type"):
         raise CellError(0, f"its type is {kind}, where a category is expected. Convert the column.")
     if not is_coded:
         array = pc.dictionary_encode(array.cast(pa.string()) if pa.types.is_null(kind) else array, "encode")
     levels = array.dictionary
-    values = to_numpy(levels) if pa.types.is_floating(levels.type) else levels.to_pylist()
+    try:
+        values = to_numpy(levels) if pa.types.is_floating(levels.type) else levels.to_pylist()
+    except (OverflowError, ValueError, KeyError) as error:  # a date past the year 9999, or an unknown zone
+        raise CellError(0, f"one of its values cannot name a category ({error}). Convert it to text.") from None
     return named_factor(to_numpy(array.indices), values, na, version)
 
 

@@ -13,7 +13,7 @@ from corefit.design.levels import level_name
 from corefit.design.spec import VERSION, ColumnSpec, Names, is_reserved
 from corefit.errors import CorefitError, warn
 from corefit.io import cells
-from corefit.io.expressions import compute, quoted, takes_as_text
+from corefit.io.expressions import compute, operand_kind, quoted
 from corefit.io.layout import Scope, role_names
 from corefit.io.probing import Probe, Profile, kind_of
 from corefit.io.roles import Assigned
@@ -52,8 +52,13 @@ def new_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str], 
             raise CorefitError(f"The column {name!r} holds neither numbers nor text. Convert it, or leave it out.")
         if name in named or kind in ("text", "boolean") or (name not in derive and probe[name].is_category):
             categorical.append(name)
-        if name not in derive and kind == "number":
+        if name not in derive and probe[name].kind == "number":
             _warn_of_codes(name, probe, is_categorical=categorical[-1:] == [name])
+    for formula in scope.formulas.values():
+        for written, name in formula.inputs.items():
+            is_input = name in kinds and name not in features
+            if is_input and operand_kind(formula.expression, written, kinds[name], probe[name].stored) == "number":
+                _warn_of_twins(name, probe, f"In an expression, {quoted(name)}::VARCHAR is the text as it is written.")
     return replace(
         spec,
         numeric=tuple(name for name in features if name not in categorical),
@@ -145,17 +150,28 @@ def _warn_of_codes(name: str, probe: Probe, is_categorical: bool) -> None:
     """Warn where a column of numbers may hold codes whose meaning would be lost."""
     found, place = probe[name], f"{probe.facts.name}: the column {name!r}"
     remedy = "If it holds codes, name it in categorical= (--categorical)."
-    if found.values.type == pa.string() and (twins := _twins(found.values, is_categorical)):
-        if is_categorical:
-            remedy = f"If they differ, derive it with a letter in front, as in 'c' || {quoted(name)}."
-        warn(f"{place} holds both {twins[0]!r} and {twins[1]!r}, which are read as one value. {remedy}")
-    elif not is_categorical and found.unfit is None and _CODE_NAME.search(name):
+    if is_categorical:
+        remedy = f"If they differ, derive it with a letter in front, as in 'c' || {quoted(name)}."
+    if _warn_of_twins(name, probe, remedy, is_categorical):
+        return
+    if not is_categorical and found.unfit is None and _CODE_NAME.search(name):
         with suppress(cells.CellError):
             values = np.unique(
                 cells.values_of(cells.as_numbers(found.values[:SPELLINGS_SEEN], probe.facts.decimal, None))
             )
             if len(values) > MANY_CODES and (values == np.round(values)).all():
                 warn(f"{place} is used as a quantity, with one coefficient, but it is named like a code. {remedy}")
+
+
+def _warn_of_twins(name: str, probe: Probe, remedy: str, is_categorical: bool = False) -> bool:
+    """Warn if two spellings in a column of text are read as one value, and say whether they are."""
+    values = probe[name].values[: probe[name].leading]  # files may each have their own way to write a number
+    if twins := values.type == pa.string() and _twins(values, is_categorical):
+        warn(
+            f"{probe.facts.name}: the column {name!r} holds both {twins[0]!r} and {twins[1]!r}, "
+            f"which are read as one value. {remedy}"
+        )
+    return bool(twins)
 
 
 def _twins(text: pa.Array, is_categorical: bool) -> tuple[str, str] | None:
@@ -188,9 +204,10 @@ def _no_rows(key: str, scope: Scope, spec: ColumnSpec, probe: Probe) -> pa.Array
             inputs[name] = _no_rows(column, scope, spec, probe)
             continue
         kind, values = spec.kinds[column], probe[column].values[:SPELLINGS_SEEN]
-        is_text = values.type in (pa.string(), pa.null())
-        if spec.version > 1 and is_text and takes_as_text(formula.expression, name, kind):
-            kind = "text"
+        if spec.version > 1:
+            kind = operand_kind(formula.expression, name, kind, probe[column].stored)
+        if kind == "other" and cells.is_bytes(probe[column].stored):
+            values = pa.nulls(1, pa.binary())
         inputs[name] = pa.nulls(0, _TYPES.get(kind, pa.null()))
         if spec.version > 1 and len(values):
             with suppress(cells.CellError):  # it is reported with its row when the rows are read

@@ -13,7 +13,7 @@ from corefit.design.columns import Columns
 from corefit.design.spec import RESERVED, ColumnSpec, Names, is_reserved
 from corefit.errors import CorefitError, warn
 from corefit.io import cells
-from corefit.io.expressions import compute, filled_in, quoted, takes_as_text
+from corefit.io.expressions import compute, filled_in, operand_kind, quoted
 from corefit.io.layout import Layout, lay_out
 from corefit.io.roles import SCALAR_ROLES, role_label, with_exposure
 
@@ -68,8 +68,7 @@ class ParsedRows:
         kind = self._layout.operands.get(key)
         if kind is None:
             return self[key]
-        if self._raw[key].type in (pa.string(), pa.binary()) and takes_as_text(expression, name, kind):
-            kind = "text"
+        kind = operand_kind(expression, name, kind, self._raw[key].type)
         return self[key] if kind == self._layout.reads[key] else self._parsed(key, kind)
 
     def _parsed(self, name: str, kind: str) -> pa.Array:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from corefit.design.arrow import is_number, to_arrow, to_numpy
 from corefit.design.spec import RESERVED
 from corefit.errors import CorefitError
-from corefit.io.cells import CellError, as_doubles, first_failure, nulled, plain, wall_clock
+from corefit.io.cells import CellError, as_doubles, first_failure, is_bytes, nulled, plain, wall_clock
 
 _SETTINGS: dict[str, Any] = {
     "enable_external_access": False,
@@ -34,6 +34,7 @@ _OUTSIDE = ("now", "today", "age", "current_", "get_current_", "transaction_", "
 _OUTSIDE_PREFIXES = (*(name for name in _OUTSIDE if name.endswith("_")), "json_serialize", "json_deserialize")
 _JOINING = {"||", "concat", "concat_ws"}
 _ON_TEXT = {"~~", "!~~", "~~*", "!~~*", "~~~", "^@", "split_part"}  # LIKE and its kin, and a macro
+_ON_BYTES = {"decode", "octet_length", "base64", "to_base64"}
 _EQUALITY = {"COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN"}
 _DISTINCTION = {"COMPARE_DISTINCT_FROM", "COMPARE_NOT_DISTINCT_FROM"}
 _NULL_TESTS = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
@@ -86,13 +87,17 @@ def compute(expression: str, columns: Mapping[str, pa.Array], count: int, versio
     return result.cast(pa.float64()) if version == 1 and pa.types.is_decimal(result.type) else result
 
 
-def takes_as_text(expression: str, name: str, kind: str) -> bool:
-    """Whether the expression wants the text of a column that is written as text and otherwise parsed as `kind`.
+def operand_kind(expression: str, name: str, kind: str, stored: pa.DataType) -> str:
+    """The kind in which the expression wants a column that is `stored` so, and is otherwise parsed as `kind`.
 
-    It does if it gives the column only to functions of text or, for numbers, compares it only with quoted text.
+    It wants the text as written if it gives the column only to functions of text or, for numbers, compares it only
+    with quoted text. It wants bytes as they are if it gives them to a function of bytes.
     """
     uses = _uses(expression)[name.lower()] - {"tested"}
-    return bool(uses) and uses <= ({"text", "quoted"} if kind == "number" else {"text"})
+    if is_bytes(stored) and ("bytes" in uses or kind == "other"):
+        return "other"
+    is_written = stored in (pa.string(), pa.null()) or is_bytes(stored)
+    return "text" if is_written and uses and uses <= ({"text", "quoted"} if kind == "number" else {"text"}) else kind
 
 
 def filled_in(expression: str, columns: Mapping[str, pa.Array], result: pa.Array) -> list[str]:
@@ -126,7 +131,10 @@ def _in_own_types(expression: str, inputs: dict[str, pa.Array], count: int) -> p
             raise
         rough = _project(expression, _widened(expression, inputs, times=False), count)
         # Only the rows that overflow take the rough result, so that no row's value depends on its neighbours.
-        exact = _project(f"TRY(\n{expression}\n)", inputs, count)
+        try:
+            exact = _project(f"TRY(\n{expression}\n)", inputs, count)
+        except duckdb.OutOfRangeException:  # the result's type overflows, as a product of long decimals does
+            return rough
         if exact.type != rough.type and is_number(exact.type) and is_number(rough.type):
             exact, rough = as_doubles(exact), as_doubles(rough)
         return pc.if_else(exact.is_valid(), exact, rough) if exact.type == rough.type else rough
@@ -258,7 +266,8 @@ def _operators(expression: str) -> set[str]:
 def _uses(expression: str) -> dict[str, set[str]]:
     """How each column, in lower case, is used.
 
-    It is given to a function of "text", compared with "quoted" text, "tested" for being missing, or used as a "value".
+    It is given to a function of "text" or of "bytes", compared with "quoted" text, "tested" for being missing, or used
+    as a "value".
     """
     uses: dict[str, set[str]] = defaultdict(set)
     for node in _nodes(_syntax(expression)):
@@ -279,6 +288,8 @@ def _use(node: dict[str, Any], place: int, others: list[dict[str, Any]]) -> str:
     if node["class"] == "CAST":
         kind = node.get("type_expr", {}).get("type_name") or node["cast_type"]["id"]
         return "text" if kind.upper() in ("VARCHAR", "TEXT", "STRING") else "value"
+    if node.get("function_name", "").lower() in _ON_BYTES:
+        return "bytes"
     name = node.get("function_name", "").lower()
     takes_text = name in _ON_TEXT or (name[:1].isalpha() and name not in _MACROS and _functions()[name].takes_text)
     return "text" if name in _JOINING or (takes_text and place == 0) else "value"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -115,10 +117,21 @@ class Parquet:
         rest = iter(encoded)
         first = next(rest, empty)
         schema = pa.schema((f.name, pa.string() if pa.types.is_null(f.type) else f.type) for f in first.schema)
-        with pq.ParquetWriter(path, schema) as writer:
-            writer.write_table(_as_schema(first, schema))
-            for table in rest:
-                writer.write_table(_as_schema(table, schema))
+        with held_by_parquet("a kept column"):
+            writer = pq.ParquetWriter(path, schema)
+        with writer:
+            for table in chain([first], rest):
+                with held_by_parquet("a kept column"):
+                    writer.write_table(_as_schema(table, schema))
+
+
+@contextmanager
+def held_by_parquet(what: str) -> Iterator[None]:
+    """Report a type or a value that Parquet lacks as a fault of the input."""
+    try:
+        yield
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+        raise CorefitError(f"Parquet cannot hold {what} ({error}). Drop it, or make it text.") from None
 
 
 def _as_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -51,7 +51,9 @@ class Profile:
     is_category: bool = False  # its type says so
     is_dirty: bool = False  # numbers, among which is some text
     unfit: str | None = None  # why it is not a feature unless it is named
-    values: pa.Array = field(default_factory=lambda: pa.nulls(0), compare=False)  # its first ones, as they are stored
+    values: pa.Array = field(default_factory=lambda: pa.nulls(0), compare=False)  # its first ones, before parsing
+    leading: int = field(default=0, compare=False)  # how many of those come from one table, and so from one file
+    stored: pa.DataType = field(default_factory=pa.null, compare=False)  # its type, before bytes are decoded
 
 
 def profile(name: str, chunks: Sequence[pa.ChunkedArray], decimal: str | None, na: Sequence[str] | None) -> Profile:
@@ -61,7 +63,8 @@ def profile(name: str, chunks: Sequence[pa.ChunkedArray], decimal: str | None, n
         return Profile("text" if is_text else "number", is_empty=True, is_category=is_text, unfit="empty")
     first, kind = filled[0][0], filled[0][1].type
     array = pa.concat_arrays([array for _, array in filled if array.type == kind])
-    return replace(_profile_of(name, array, pa.types.is_dictionary(first.type), decimal), values=array)
+    found = _profile_of(name, array, pa.types.is_dictionary(first.type), decimal)
+    return replace(found, values=array, leading=len(filled[0][1]), stored=cells.plain(first[:1]).type)
 
 
 def _without_repeats(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
@@ -154,7 +157,9 @@ class Probe:
         self.facts = sources[0].facts
         self.columns = [*self.facts.columns, *self.facts.constants]
         self._sources, self._na, self._spread = sources, na, spread
-        self._profiles = {name: Profile(kind_of(array.type), values=array) for name, array in given.items()}
+        self._profiles = {
+            name: Profile(kind_of(array.type), values=array, stored=array.type) for name, array in given.items()
+        }
 
     @cached_property
     def _head(self) -> list[tuple[Names, pa.Table]]:

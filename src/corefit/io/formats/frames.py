@@ -174,10 +174,10 @@ def _inferred(values: Any) -> Any:
         array = pa.array(values, from_pandas=True)
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
             return array
-    except (pa.ArrowException, TypeError, OverflowError):
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
         pass
-    text = [None if cell in ("None", "nan", "<NA>", "NaT") else cell for cell in map(str, values)]
-    return pa.array(text, pa.string())
+    cells = (str(value).encode(errors="backslashreplace").decode() for value in values)
+    return pa.array([None if cell in ("None", "nan", "<NA>", "NaT") else cell for cell in cells], pa.string())
 
 
 Item = TypeVar("Item")
