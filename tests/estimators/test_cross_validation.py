@@ -139,6 +139,13 @@ def test_a_scorer_that_takes_no_weights(cv):
     assert -model.best_score_ == pytest.approx(np.mean(errors) if cv else max(errors))
 
 
+def test_a_scorer_sees_the_candidates_in_the_order_given():
+    (x, y, _), norms = rows("logistic"), []
+    scoring = lambda model, X, y: norms.append(np.linalg.norm(model.coef_)) or 0.0  # noqa: E731
+    estimators.LogisticRegressionCV(Cs=[0.1, 1e-3, 0.01], cv=2, scoring=scoring).fit(x, y)
+    assert np.argsort(norms[:3]).tolist() == [1, 2, 0]
+
+
 def test_a_score_of_nan_never_wins():
     x, y, _ = rows("logistic", 60)
 

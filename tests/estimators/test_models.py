@@ -86,6 +86,26 @@ def test_the_sigmoid_classifier_is_at_a_minimum():
     assert objective(np.append(model.coef_, model.intercept_)) <= optimize.minimize(objective, np.zeros(5)).fun + 1e-4
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(20, 20), (20, 45), (40_000, 4)])
+def test_ridge_without_a_penalty_is_the_fit_of_least_norm(shape, intercept, form):
+    random = np.random.default_rng(0)
+    x = (random.standard_normal(shape) + 1) * random.uniform(0.2, 5, shape[1])
+    x, y = np.c_[x, 3 * x[:, 0] - x[:, 1]], x[:, :2] + random.standard_normal((shape[0], 2))
+    weights = random.uniform(0.5, 2, shape[0])
+    ours = estimators.Ridge(0, fit_intercept=intercept, tol=1e-10).fit(form(x), y, weights)
+    theirs = linear_model.LinearRegression(fit_intercept=intercept).fit(x, y, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-6)
+
+
+def test_the_least_norm_keeps_what_nearly_collinear_columns_explain():
+    first, signal, noise = np.random.default_rng(0).standard_normal((3, 500))
+    x, y = np.c_[first, first + 1e-7 * signal], signal + 0.1 * noise
+    assert estimators.Ridge(0).fit(x, y).score(x, y) > 0.98
+
+
 @pytest.mark.parametrize(("name", "alpha"), [("Ridge", 50), ("Ridge", np.array([1, 500])), ("Lasso", 0.1)])
 def test_several_targets(name, alpha):
     x, y, _ = rows("squared", 300)

@@ -98,8 +98,8 @@ class LogisticRegressionCV(CrossValidated, Logistic):
         candidates = [strengths[at].objective(context) for at in order]
         schemes = schemes_for(self.cv, rows, context, classified=True)
         trained = train(context, schemes, candidates, size=Request.checked(self.size).size)
-        scores = self._validated(rows, trained)[:, np.argsort(order)]
-        betas = self._for_all_classes(context, trained.betas)[:, np.argsort(order)]
+        trained = replace(trained, betas=trained.betas[:, np.argsort(order)])  # back in the user's order
+        scores, betas = self._validated(rows, trained), self._for_all_classes(context, trained.betas)
         if self.refit:
             best = best_of(scores.sum(axis=0, keepdims=True), axis=1)
             fit = self._solve(context, strengths[best[0]], trained.sample)

@@ -34,7 +34,7 @@ def leave_one_out(context: FitContext, alphas: Floats, keep_residuals: bool = Fa
     assert summary.target is not None
     free = problem.objective.fit_intercept
     means, target = free * summary.numbers.mean, free * summary.target.mean
-    gram, products = context.rows.run(_Products(means, target))
+    gram, products = context.rows.run(CentredProducts(means, target))
     values, vectors = np.linalg.eigh(gram)
     inverses = 1 / (np.maximum(values, 0)[:, None] + alphas)
     thetas = (vectors.T @ products)[:, :, None] * inverses[:, None, :]
@@ -43,7 +43,7 @@ def leave_one_out(context: FitContext, alphas: Floats, keep_residuals: bool = Fa
 
 
 @dataclass(frozen=True)
-class _Products:
+class CentredProducts:
     """XᵀWX and XᵀWy, about the means."""
 
     means: Floats
@@ -51,12 +51,11 @@ class _Products:
 
     def __call__(self, block: EncodedBatch) -> tuple[Floats, Floats]:
         # Dense columns are centred before they are multiplied, and sparse ones after.
-        x, dense = block.x.shifted(self.means), block.x.take(slice(0, 1)).numbers().shape[1]
+        dense = block.x.take(slice(0, 1)).numbers().shape[1]
         rest = np.where(np.arange(len(self.means)) < dense, 0, self.means)
-        gram, products = (
-            block.x.gram(block.weights, self.means),
-            x.rmatmul(block.weigh(block.y - to_device_of(self.target, block.y))),
-        )
+        centre = self.means - rest
+        gram = block.x.gram(block.weights, centre)
+        products = block.x.shifted(centre).rmatmul(block.weigh(block.y - to_device_of(self.target, block.y)))
         gram = gram[:-1] - np.outer(rest, gram[-1])
         return gram[:, :-1] - np.outer(gram[:, -1], rest), products[:-1] - np.outer(rest, products[-1])
 
