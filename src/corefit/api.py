@@ -93,6 +93,7 @@ def fit(
     alpha: float | str | Iterable[float] = 1.0,
     tol: float = 1e-6,
     max_passes: int | None = None,
+    prove: bool = False,
     folds: int | None = None,
     holdout: float | str | None = None,
     size: int | None = None,
@@ -113,6 +114,8 @@ def fit(
 
     It starts from a coreset's fit, or solves directly where that is quicker; giving `size` or `method` always starts
     from that coreset. If it cannot reach `tol` it warns and says why. The other arguments are those of `build`.
+
+    With `prove`, it reads on until a proved bound on the gap is within `tol`: see `Model.gap_bound`.
 
     `alpha="auto"` chooses alpha by cross-validation with 5 `folds`, and so does a list with `folds`: see
     `Model.validation`. `holdout=0.2` leaves a random fifth of the rows out of all of that, and `"last:0.2"` the last
@@ -140,9 +143,10 @@ def fit(
         if method != "auto" or (size is not None and start is None):
             chosen = select(construct, context, request)
             start, route = context.block(chosen.rows), chosen.method
-        solution, taken = fit_all(context, tol, most, start)
-        record = changed(record_of(context, solution, route or taken), validation=validation)
-        warn_if_short([solution], [context.problem.objective.alpha], tol)
+        solution, taken = fit_all(context, tol, most, start, prove=prove)
+        record = record_of(context, solution, route or taken, max_passes=most)
+        record = changed(record, validation=validation, gap_bound=solution.gap_bound if prove else None)
+        warn_if_short(context.problem, [solution], [context.problem.objective.alpha], tol, prove)
         return Model(with_holdout(record, split, held) if split else record)
 
 
@@ -187,8 +191,10 @@ def fit_path(
         solutions, route = fit_each(
             context, [context.problem.objective.with_alpha(a) for a in falling], tol, most, size
         )
-        records = {a: record_of(context, solution, route, a) for a, solution in zip(falling, solutions, strict=True)}
-    warn_if_short(solutions, falling, tol)
+        records = {
+            a: record_of(context, solution, route, a, most) for a, solution in zip(falling, solutions, strict=True)
+        }
+    warn_if_short(context.problem, solutions, falling, tol)
     return [Model(records[a]) for a in alphas]
 
 

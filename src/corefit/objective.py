@@ -33,6 +33,16 @@ class Objective:
         """`scales` as a column that multiplies θ."""
         return np.ones((1, 1)) if self.scales is None else self.scales[:, None]
 
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the penalty has a corner at 0."""
+        return self.alpha > 0 and self.penalty.sparse
+
+    @property
+    def prefers_least_norm(self) -> bool:
+        """Whether, of parameters that make the same predictions, the answer is the one of least Euclidean norm."""
+        return self.alpha == 0 or (self.penalty.quadratic and not self.penalty.sparse)
+
     def penalty_value(self, beta: Floats) -> float:
         return self.alpha * self.penalty.value(self.units * beta[:-1])
 
@@ -47,13 +57,29 @@ class Objective:
         curvature = self.penalty.curvature(self.units * beta[:-1], self.pull(loss_gradient))
         return _free_intercept(self.alpha * self.units**2 * curvature)
 
+    def penalty_gap(self, beta: Floats, slopes: Floats) -> float:
+        """The penalty's share of the duality gap, for a dual point that gives it these `slopes`. alpha is above 0."""
+        conjugate = self.alpha * self.penalty.conjugate(self.pull(-slopes))
+        value = self.penalty_value(beta)
+        return max(value + conjugate - float(np.vdot(slopes[:-1], beta[:-1])) - 1e-14 * value, 0.0)
+
+    def imbalance(self, beta: Floats, loss_gradient: Floats) -> Floats:
+        """What is left of the optimality conditions: the objective's least subgradient, among the free entries."""
+        slopes = loss_gradient + self.penalty_gradient(beta)
+        if self.has_kinks:
+            kinks = self.kinks(beta)
+            slopes += np.where(beta == 0, np.clip(-slopes, -kinks, kinks), kinks * np.sign(beta))
+        return slopes * self.free(beta)
+
     def kinks(self, beta: Floats) -> Floats:
         """For each entry, the slope of the penalty's corner at 0."""
         return self.alpha * self.penalty.kink(self.units * beta[:-1]) * self.spread(beta)
 
     def spread(self, beta: Floats) -> Floats:
         """`scales` for each entry of `beta`, and 0 for the intercepts."""
-        return _free_intercept(np.broadcast_to(self.units, beta[:-1].shape))
+        spread = np.zeros(beta.shape)
+        spread[:-1] = self.units
+        return spread
 
     def pull(self, loss_gradient: Floats) -> Floats:
         """The penalty's gradient that would balance the loss's."""
@@ -67,4 +93,4 @@ class Objective:
 
 
 def _free_intercept(rows: Floats) -> Floats:
-    return np.vstack([rows, np.zeros((1, rows.shape[1]))])
+    return np.concatenate([rows, np.zeros((1, rows.shape[1]))])

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Penalty(ABC):
     """A convex function of θ, seen near θ as a smooth part plus `kink(θ)`·‖θ‖₁."""
 
     kink_growth = 0.0  # the derivative of `kink` in ‖θ‖₁
+    quadratic = True  # whether it is a quadratic within each orthant, so that Newton's model of it is exact
 
     @property
     @abstractmethod
@@ -35,7 +37,7 @@ class Penalty(ABC):
     def dual_radius(self) -> float:
         return math.inf
 
-    @property
+    @cached_property
     def sparse(self) -> bool:
         """Whether the penalty has a corner at 0, and so sets coefficients to exactly 0."""
         return self.kink(np.ones(1)) > 0
@@ -118,6 +120,7 @@ class Power(Penalty):
     """‖θ‖ₚᵖ for p > 1."""
 
     p: float
+    quadratic = False
 
     @property
     def name(self) -> str:

@@ -1,5 +1,7 @@
 """Users' text on a terminal."""
 
+from collections.abc import Sequence
+
 WIDTH = 80  # of all that is printed
 
 
@@ -8,3 +10,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def rounded_up(bound: float) -> str:
+    """Two digits that are still an upper bound."""
+    shown = f"{bound:.1e}"
+    return shown if float(shown) >= bound else f"{float(shown) + 10.0 ** (int(shown.partition('e')[2]) - 1):.1e}"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Return the first few names, quoted, and the count of the others."""
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import corefit
-from corefit.evaluation.result import rounded_up
+from corefit.printable import rounded_up
 from tests import oracle
 
 CASES = [(loss, "l2") for loss in oracle.LOSSES] + [("logistic", "l1"), ("squared", "l1_squared"), ("absolute", "l1")]
@@ -113,12 +113,11 @@ def test_an_evaluation_prints_in_80_columns(frame):
     assert str(check).count(f"{check.metrics['brier']:.4f}") >= 2
 
 
-@pytest.mark.parametrize(("options", "reason"), [({"alpha": 0}, "alpha is 0"), ({"loss": "sigmoid"}, "convex")])
-def test_it_says_when_nothing_can_be_proved(frame, options, reason):
-    check = corefit.evaluate(corefit.fit(frame[:500], "y", **options), frame[:500], prove=True)
+def test_it_says_when_nothing_can_be_proved(frame):
+    check = corefit.evaluate(corefit.fit(frame[:500], "y", loss="sigmoid"), frame[:500], prove=True)
     assert check.gap < 1e-5
     assert check.gap_bound is None
-    assert any(note.startswith("There is no proved bound") and reason in note for note in check.notes)
+    assert any(note.startswith("There is no proved bound") and "convex" in note for note in check.notes)
 
 
 def test_a_perfect_fit_has_no_gap():

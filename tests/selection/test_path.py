@@ -64,7 +64,7 @@ def test_running_out_of_passes_is_one_warning():
     x, y = table("logistic", 20_000)
     with pytest.warns(corefit.CorefitWarning, match="max_passes ran out") as caught:
         path = corefit.fit_path(x, y, max_passes=2, seed=0)
-    assert len(caught) == 1 and path[0].passes == 2 and path[0].gap is None
+    assert len(caught) == 1 and path[0].passes == 2 and path[0].gap == np.inf
 
 
 def test_an_interrupted_pass_leaves_no_thread(monkeypatch):

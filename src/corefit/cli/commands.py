@@ -26,6 +26,7 @@ class Fitting(Flags):
     folds: Annotated[int | None, _fitting("N", "The folds that choose alpha. Default: 5.")] = None
     tol: Annotated[float | None, _fitting("GAP", "Stop within this share of the best objective. Default: 1e-6.")] = None
     max_passes: Annotated[int | None, _fitting("N", "Read the rows at most this many times.")] = None
+    prove: Annotated[bool | None, _fitting(None, "Read until a proved bound is within --tol.", "--prove")] = None
 
 
 def fit(

@@ -16,6 +16,7 @@ from corefit.models.model import Model
 from corefit.models.predictor import description
 from corefit.models.storage import ModelRecord
 from corefit.models.summary import largest_effects
+from corefit.printable import rounded_up
 
 
 def problem_data(problem: Problem) -> dict[str, Any]:
@@ -114,7 +115,10 @@ EFFECTS = 8
 def show_model(model: Model, *, as_json: bool, summary: bool, saved: str | None = None) -> None:
     record = model._record
     if as_json:
-        made = {name: getattr(record, name) for name in ("method", "seed", "gap", "passes", "holdout", "validation")}
+        made = {
+            name: getattr(record, name)
+            for name in ("method", "seed", "gap", "gap_bound", "passes", "holdout", "validation")
+        }
         fitted = {"features": model.features, "coef": model.coef.tolist(), "intercept": record.beta[-1].tolist()}
         if record.beta.shape[1] == 1:
             fitted["intercept"] = model.intercept
@@ -136,7 +140,11 @@ def _gap(record: ModelRecord) -> str:
     if record.passes == 0:
         return "not measured, as only the coreset was read; corefit evaluate measures it on the table"
     passes = f"after {counted(record.passes, 'pass', 'passes')} over the rows"
-    return f"unknown, {passes}" if record.gap is None else f"{gap_figure(record.gap)} (estimated), {passes}"
+    if record.gap is None or record.gap == math.inf:
+        return f"unknown, {passes}"
+    is_proved = record.gap_bound is not None and record.gap_bound < math.inf
+    proved = f", at most {rounded_up(record.gap_bound or 0.0)} (proved)" if is_proved else ""
+    return f"{gap_figure(record.gap)} (estimated){proved}, {passes}"
 
 
 def _method(record: ModelRecord) -> str:

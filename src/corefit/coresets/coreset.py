@@ -18,7 +18,7 @@ from corefit.coresets.solver_params import solver_params
 from corefit.design.encoded import EncodedBatch
 from corefit.design.spec import RESERVED
 from corefit.errors import warn
-from corefit.models.inference import standard_errors
+from corefit.models.inference import inference, warn_of_separation
 from corefit.models.model import Model
 from corefit.models.storage import ModelRecord
 from corefit.parallel import serial_blas
@@ -137,10 +137,11 @@ class Coreset:
         block = self._block.compact()
         with serial_blas():
             solution = solve(problem.objective, block, 1e-9)
-            errors = standard_errors(problem, solution, block)
+            found = inference(problem, solution, block, is_coreset=True)
+        warn_of_separation(problem, solution, "The coreset's rows")
         if solution.gap > 1e-6:
             warn(f"The fit on the coreset stopped short of its optimum: {solution.stop_reason}.")
-        return Model(ModelRecord(problem, solution.beta, record.method, record.seed, gap=None, passes=0, errors=errors))
+        return Model(ModelRecord(problem, solution.beta, record.method, record.seed, gap=None, passes=0, **found))
 
     def solver_params(self, solver: str | None = None, *, alpha: float | None = None) -> dict[str, Any]:
         """The arguments with which another library's `solver` minimises this objective on `X`, `y` and `weights`.

@@ -25,8 +25,9 @@ from corefit.coresets.reservoir import Aim
 from corefit.coresets.survey import FitContext, with_objective
 from corefit.design.encoded import EncodedBatch
 from corefit.design.problem import ClassWeight, Settings
-from corefit.errors import CorefitError, unknown, warn
+from corefit.errors import CorefitError, unknown
 from corefit.estimators.inputs import Training, for_rows, measured
+from corefit.fitting.driver import warn_if_short
 from corefit.fitting.routes import fit_all
 from corefit.losses.base import Loss
 from corefit.objective import Objective
@@ -34,6 +35,7 @@ from corefit.parallel import serial_blas
 from corefit.penalties import ElasticNet, Penalty
 
 GAP_PER_TOL = 0.01  # scikit-learn's default tol of 1e-4 asks for corefit's default gap
+LEAST_WARNED = 1e-9  # a tol of 0 asks scikit-learn for all it can do, so no smaller gap is worth a warning
 WIDENED_CELLS = 2**16  # float32 rows are turned into float64 this many numbers at a time, within the cache
 
 
@@ -136,10 +138,7 @@ class Linear(BaseEstimator):
             if start is None and self.size is not None:
                 start = context.block(auto(context, Request.checked(self.size)).rows)
             solution, _ = fit_all(context, gap, coreset=start, warm=self._warm(context))
-        if solution.gap > max(gap, 1e-9):
-            warn(
-                f"The fit stopped at an estimated gap of {solution.gap:.1e}, short of {gap:g}: {solution.stop_reason}."
-            )
+        warn_if_short(context.problem, [solution], [context.problem.objective.alpha], max(gap, LEAST_WARNED))
         return Fit(solution.beta, solution.gap, context.rows.scanner.passes)
 
     def _warm(self, context: FitContext) -> Floats | None:

@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from corefit.printable import WIDTH, printable
+from corefit.printable import WIDTH, printable, rounded_up
 
 # For each metric: its title, and what it is.
 METRICS = {
@@ -97,12 +97,6 @@ class Evaluation:
             "\n".join(textwrap.fill(printable(note), WIDTH) for note in self.notes),
         ]
         return "\n\n".join(filter(None, paragraphs))
-
-
-def rounded_up(bound: float) -> str:
-    """Two digits that are still an upper bound."""
-    shown = f"{bound:.1e}"
-    return shown if float(shown) >= bound else f"{float(shown) + 10.0 ** (int(shown.partition('e')[2]) - 1):.1e}"
 
 
 def _facts(facts: dict[str, str]) -> str:

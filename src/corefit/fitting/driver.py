@@ -10,7 +10,7 @@ from typing import Any
 from corefit.coresets.coreset import Coreset
 from corefit.coresets.reservoir import Aim, survey_for
 from corefit.coresets.survey import FitContext, warn_of_survey
-from corefit.design.problem import Settings
+from corefit.design.problem import Problem, Settings
 from corefit.engines.dataset import Scanner
 from corefit.engines.registry import engine_for
 from corefit.errors import CorefitError, warn
@@ -21,10 +21,11 @@ from corefit.io.budget import checked_memory
 from corefit.io.roles import Roles
 from corefit.io.table import Table
 from corefit.models.envelope import REMEDIES, refuse_saved
-from corefit.models.inference import standard_errors
+from corefit.models.inference import inference, warn_of_separation
 from corefit.models.model import Model
 from corefit.models.storage import ModelRecord
-from corefit.solvers.newton import Solution
+from corefit.solvers.descent import MAX_DISTANCE, ROUNDING, Solution
+from corefit.solvers.duality import why_unprovable
 
 
 def source_of(data: Any) -> Any:
@@ -59,24 +60,41 @@ def open_context(scanner: Scanner, settings: Settings, seed: int, aim: Aim | Non
     return context
 
 
-def record_of(context: FitContext, solution: Solution, route: str, alpha: float | None = None) -> ModelRecord:
-    problem = context.problem
+def record_of(
+    context: FitContext, solution: Solution, route: str, alpha: float | None = None, max_passes: float = math.inf
+) -> ModelRecord:
+    problem, scanner = context.problem, context.rows.scanner
     if alpha is not None:
         problem = replace(problem.with_alpha(alpha), settings=replace(problem.settings, alphas=(alpha,)))
-    gap = solution.gap if math.isfinite(solution.gap) else None
-    errors = standard_errors(problem, solution, context.pilot)
-    return ModelRecord(problem, solution.beta, route, context.draws.key, gap, context.rows.scanner.passes, errors)
+    found = inference(problem, solution, context.pilot, context.rows if scanner.passes < max_passes else None)
+    return ModelRecord(problem, solution.beta, route, context.draws.key, solution.gap, scanner.passes, **found)
 
 
-def warn_if_short(solutions: Sequence[Solution], alphas: Sequence[float], tol: float) -> None:
-    """One warning, of the worst."""
-    short = [(solution, alpha) for solution, alpha in zip(solutions, alphas, strict=True) if solution.gap > tol]
-    if not short:
-        return
-    worst, alpha = max(short, key=lambda pair: pair[0].gap)
-    reached = f"an estimated gap of {worst.gap:.1e}" if math.isfinite(worst.gap) else "an unknown gap"
-    which = f" at alpha={alpha:g}, the worst of {len(short)} that fell short," if len(alphas) > 1 else ""
-    warn(f"The fit{which} stopped at {reached}, short of tol={tol:g}: {worst.stop_reason}.")
+def warn_if_short(
+    problem: Problem, solutions: Sequence[Solution], alphas: Sequence[float], tol: float, prove: bool = False
+) -> None:
+    """Warn of separation, and warn once if any fit missed its goal, naming the one with the largest gap."""
+    for solution in solutions:
+        warn_of_separation(problem, solution)
+    short = [(one, alpha) for one, alpha in zip(solutions, alphas, strict=True) if _shortfall(one, tol, prove)]
+    if short:
+        worst, alpha = max(short, key=lambda pair: pair[0].gap)
+        which = f" at alpha={alpha:g}, the worst of {len(short)} that fell short," if len(alphas) > 1 else ""
+        reason = (prove and worst.gap <= tol and why_unprovable(problem.objective)) or worst.stop_reason or ROUNDING
+        warn(f"The fit{which} stopped {_shortfall(worst, tol, prove)}: {reason}.")
+
+
+def _shortfall(solution: Solution, tol: float, prove: bool) -> str | None:
+    """Return the words for how a fit missed its goal, if it did."""
+    if solution.gap > tol:
+        reached = f"an estimated gap of {solution.gap:.1e}" if math.isfinite(solution.gap) else "an unknown gap"
+        return f"at {reached}, short of tol={tol:g}"
+    if prove and solution.gap_bound > tol:
+        proved = f"a proved bound of {solution.gap_bound:.1e}" if math.isfinite(solution.gap_bound) else "no proof"
+        return f"within tol={tol:g} by an estimate, but with {proved}"
+    if solution.stop_reason is not None and solution.distance >= MAX_DISTANCE and solution.gap > 0:
+        return f"within tol={tol:g}, but up to {solution.distance:.2g} standard errors from the optimum"
+    return None
 
 
 def with_holdout(record: ModelRecord, holdout: Holdout, held: Scanner) -> ModelRecord:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +13,15 @@ from corefit.coresets.reservoir import Reservoir, objectives_across, sample_rese
 from corefit.coresets.survey import FitContext
 from corefit.design.encoded import EncodedBatch
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
+from corefit.models.inference import is_sample_enough, objection
+from corefit.objective import Objective
 from corefit.plan import MAX_DENSE, FitPlan, Route
 from corefit.solvers.derivatives import Derivatives, Values
+from corefit.solvers.descent import Descent
 from corefit.solvers.gram import Centring
 from corefit.solvers.hessian import Hessian, hessian_of
-from corefit.solvers.newton import Goal, Solution, broad_width, minimise, null_beta, solve
+from corefit.solvers.lockstep import Budget, Routine, in_lockstep
+from corefit.solvers.newton import Goal, Solution, broad_width, minimise, null_beta, solve, solve_to
 from corefit.solvers.step import newton_step
 
 SHORT_STEP = 1e-3  # the share of the objective that a step may gain while the Hessian stays much the same
@@ -28,6 +33,7 @@ def fit_all(
     max_passes: float = math.inf,
     coreset: EncodedBatch | None = None,
     warm: Floats | None = None,
+    prove: bool = False,
 ) -> tuple[Solution, str]:
     """Return the solution on all rows, and what it started from: "calibrated", "direct", or a given `coreset`.
 
@@ -36,17 +42,18 @@ def fit_all(
     """
     objective, plan = context.problem.objective, context.plan(None, tol, max_passes)
     logging.getLogger("corefit").info("%s: %s", context.rows.shape, plan if coreset is None else "from a coreset")
+    goal = Goal.of_user(tol, max_passes, prove)
     if coreset is not None:
-        return finish(context, coreset, solve(objective, coreset, tol / 100), tol, max_passes), "coreset"
+        return _finish(context, coreset, solve(objective, coreset, tol / 100), goal), "coreset"
     if warm is not None and not _beats_constant(context, warm):
         warm = None
     if plan.route is Route.IN_MEMORY:
-        return solve(objective, context.gather(), tol / 2, warm, whole=True), "direct"
+        return solve_to(objective, context.gather(), replace(goal, max_passes=math.inf), warm), "direct"
     if warm is not None and context.reservoir is None:
-        return minimise(objective, context.rows, context.pilot, warm, _goal(context, tol, max_passes)), "direct"
+        return minimise(objective, context.rows, context.pilot, warm, remaining(context, goal)), "direct"
     if plan.route is Route.NEWTON:
-        return _from_pilot(context, tol, max_passes), "direct"
-    return _from_reservoir(context, plan, tol, max_passes), "calibrated"
+        return _from_pilot(context, goal), "direct"
+    return _from_reservoir(context, plan, goal), "calibrated"
 
 
 def _beats_constant(context: FitContext, beta: Floats) -> bool:
@@ -57,27 +64,24 @@ def _beats_constant(context: FitContext, beta: Floats) -> bool:
     return bool(own + objective.penalty_value(beta) < null)
 
 
-def _from_pilot(context: FitContext, tol: float, max_passes: float) -> Solution:
+def _from_pilot(context: FitContext, goal: Goal) -> Solution:
     """Run Newton's method on all rows from the pilot's fit, or from a constant if the pilot cannot fix so many."""
     objective, pilot = context.problem.objective, context.pilot
     if context.problem.parameters > MAX_DENSE and objective.loss.convex:
-        return minimise(objective, context.rows, pilot, null_beta(objective, pilot), _goal(context, tol, max_passes))
+        return minimise(objective, context.rows, pilot, null_beta(objective, pilot), remaining(context, goal))
     cautious = objective.with_alpha(objective.alpha * math.sqrt(context.count / len(pilot)))
-    return finish(context, pilot, solve(cautious, pilot, 1e-3), tol, max_passes, exact=True)
+    return _finish(context, pilot, solve(cautious, pilot, 1e-3), goal, exact=True)
 
 
-def _from_reservoir(context: FitContext, plan: FitPlan, tol: float, max_passes: float) -> Solution:
+def _from_reservoir(context: FitContext, plan: FitPlan, goal: Goal) -> Solution:
     objective = context.problem.objective
     reservoir = sample_reservoir(context, objectives_across(objective, [objective.alpha]), plan)
-    if (found := _corrected_fit(reservoir, tol)) is not None:
-        goal, subsampled = _goal(context, tol, max_passes), _may_subsample_hessian(context, reservoir.sample)
-        start, hessian = found
-        return minimise(
-            objective, context.rows, reservoir.sample, start, goal, subsampled_hessian=subsampled, curvature=hessian
-        )
-    precision = max(tol / 100, 1e-5 * isinstance(objective.loss, NonSmoothLoss))
-    near = solve(objective, reservoir.block, precision, reservoir.anchors[0])
-    return finish(context, reservoir.block, near, tol, max_passes)
+    if (found := _corrected_fit(reservoir, 2 * goal.tol)) is not None:
+        (start, hessian), sample, goal = found, reservoir.sample, remaining(context, goal)
+        subsampled = _may_subsample_hessian(context, sample, hessian, goal)
+        return minimise(objective, context.rows, sample, start, goal, subsampled_hessian=subsampled, curvature=hessian)
+    precision = max(goal.tol / 50, 1e-5 * isinstance(objective.loss, NonSmoothLoss))
+    return _finish(context, reservoir.block, solve(objective, reservoir.block, precision, reservoir.anchors[0]), goal)
 
 
 def _corrected_fit(reservoir: Reservoir, tol: float) -> tuple[Floats, Hessian] | None:
@@ -107,25 +111,40 @@ def _corrected_fit(reservoir: Reservoir, tol: float) -> tuple[Floats, Hessian] |
     return None
 
 
-def finish(
-    context: FitContext, sample: EncodedBatch, near: Solution, tol: float, max_passes: float, exact: bool = False
-) -> Solution:
-    """Run Newton's method on all rows, starting from `near`, the sample's optimum."""
-    objective, subsampled = context.problem.objective, not exact and _may_subsample_hessian(context, sample)
+def _finish(context: FitContext, sample: EncodedBatch, near: Solution, goal: Goal, exact: bool = False) -> Solution:
+    budget = Budget(context.rows, remaining(context, goal).max_passes)
+    return in_lockstep([finishing(context, context.problem.objective, budget, sample, near, goal, exact)], budget)[0]
+
+
+def finishing(
+    context: FitContext,
+    objective: Objective,
+    budget: Budget,
+    sample: EncodedBatch,
+    near: Solution,
+    goal: Goal,
+    exact: bool = False,
+) -> Routine[Solution]:
+    """Return Newton's method on all rows as a routine that starts from `near`, the sample's optimum."""
+    subsampled = not exact and _may_subsample_hessian(context, sample, near.curvature, goal)
     width = broad_width(objective.loss, sample, near.beta) / 8 if isinstance(near.loss, SmoothedLoss) else 0
-    goal = _goal(context, tol, max_passes)
-    return minimise(objective, context.rows, sample, near.beta, goal, subsampled_hessian=subsampled, width=width)
+    return Descent(objective, budget, sample, goal, subsampled).run(near.beta, width)
 
 
-def _goal(context: FitContext, tol: float, max_passes: float) -> Goal:
-    """Aim at half of `tol`, since the gap is an estimate."""
-    return Goal(tol / 2, max_passes=max_passes - context.rows.scanner.passes)
+def remaining(context: FitContext, goal: Goal) -> Goal:
+    """Return the goal with only those passes that have not been made yet."""
+    return replace(goal, max_passes=goal.max_passes - context.rows.scanner.passes)
 
 
-def _may_subsample_hessian(context: FitContext, sample: EncodedBatch) -> bool:
-    """Say whether to use the sample's Hessian. The plan must allow it, and every column needs enough varied rows."""
+def _may_subsample_hessian(context: FitContext, sample: EncodedBatch, hessian: Hessian | None, goal: Goal) -> bool:
+    """Say whether to use the sample's `hessian`. The plan must allow it, and every column needs enough varied rows.
+
+    A goal that is stated in standard errors needs more: a Hessian that gives them to 3%.
+    """
     if context.plan().route is not Route.SUBSAMPLED_HESSIAN:
         return False
+    if goal.distance < math.inf and objection(context.problem) is None:
+        return hessian is not None and is_sample_enough(context.problem, sample, hessian)
     step, summary = len(sample) // 2048 + 1, context.problem.summary
     numbers = sample.x.take(np.arange(0, len(sample), step)).numbers()[:, : len(summary.deviations)]
     unusual = step * np.count_nonzero(numbers != np.median(numbers[::16], axis=0), axis=0)

@@ -7,25 +7,30 @@ with g and h the loss's derivatives: twice the residual variance for squared los
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from corefit.arrays import Floats
-from corefit.design.encoded import EncodedBatch
+from corefit.arrays import Floats, to_host
+from corefit.design.encoded import EncodedBatch, Rows
 from corefit.design.encoding import Category
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import RESERVED
-from corefit.losses.base import Dispersion
+from corefit.errors import warn
+from corefit.losses.base import Dispersion, Loss
 from corefit.losses.kinked import NonSmoothLoss
 from corefit.penalties import ElasticNet
-from corefit.solvers.hessian import DenseHessian, Hessian
-from corefit.solvers.linalg import unit_cholesky
+from corefit.printable import listed
+from corefit.solvers.gram import Centring
+from corefit.solvers.hessian import DenseHessian, Hessian, HessianOperator, StoredHessian
+from corefit.solvers.linalg import Pivoted, unit_cholesky
 from corefit.solvers.newton import Solution
 
-JITTER = 1e-12  # on a unit diagonal: above the rounding of H, and below any curvature that the data can fix
-ROUGHEST_CURVATURE = 0.3  # the relative sampling errors past which a sample's estimate is not used
-ROUGHEST_DISPERSION = 0.1
+# Relative sampling errors of a variance. That of a standard error is half as large.
+CLOSE = 0.022  # up to this, a sample stands in for all rows, since 3% is then nearly three deviations
+ROUGHEST_CURVATURE, ROUGHEST_DISPERSION = 0.3, 0.1  # past these, a coreset gives no figure
+EXAMINED_ROWS = 4096  # of a sample, to tell how well it knows the numeric columns
 
 
 def objection(problem: Problem) -> str | None:
@@ -42,91 +47,140 @@ def objection(problem: Problem) -> str | None:
     return None
 
 
-def standard_errors(problem: Problem, solution: Solution, sample: EncodedBatch) -> Floats | None:
-    """Of the coefficients that `Contrasts` gives, for all the rows. 0 stands for no figure.
+def inference(
+    problem: Problem, solution: Solution, sample: EncodedBatch, rows: Rows | None = None, is_coreset: bool = False
+) -> dict[str, Any]:
+    """Return the fields of a `ModelRecord` that describe the coefficients of `Contrasts`. An error of 0 is none.
 
-    `sample` is weighted to stand for all the rows: the block that was solved, or any other.
+    `sample` is weighted to stand for all the `rows`, which are read if it cannot tell the dispersion. A coreset is the
+    sample that was itself solved.
     """
-    curvature, beta = solution.curvature, solution.beta
-    if (
-        objection(problem) is not None
-        or not isinstance(curvature, DenseHessian)
-        or not np.isfinite(curvature.matrix).all()
-    ):
-        return None
-    ridge = problem.objective.penalty_curvature(beta, np.zeros_like(beta))
+    hessian, beta, objective = solution.curvature, solution.beta, problem.objective
+    found: dict[str, Any] = {"separated": separated_features(problem, solution)}
+    if objection(problem) or hessian is None or isinstance(hessian, HessianOperator):
+        return found
+    if not np.isfinite(hessian.diagonal).all():
+        return found
+    centring = Centring(hessian.centring.centre + solution.origin.features)
     with np.errstate(all="ignore"):
-        variances, freedom = _variances(problem, curvature, ridge)
-        if problem.objective.loss.dispersion_rule is Dispersion.ESTIMATED:
-            variances *= _dispersion(problem, solution, sample, freedom / beta.shape[1])
-        variances[_is_rough(problem, curvature, beta, sample)] = 0
-    return np.sqrt(np.where(np.isfinite(variances) & (variances > 0), variances, 0))
+        variances, shifts, used = _variances(problem, hessian, centring, beta)
+        freedom = problem.summary.weight - used / beta.shape[1]
+        if objective.loss.dispersion_rule is Dispersion.ESTIMATED:
+            variances *= _dispersion(problem, solution, sample, rows, freedom)
+        if is_coreset and len(sample) < problem.summary.rows:
+            variances[_is_rough(problem, hessian, centring, beta, sample)] = 0
+    if solution.runaway is not None:
+        variances[_runs_away(problem, solution.runaway)] = 0
+    found["errors"] = np.sqrt(np.where(np.isfinite(variances) & (variances > 0), variances, 0))
+    found["freedom"] = freedom if objective.loss.quadratic and freedom > 0 else None
+    found["shifts"] = np.where(found["errors"] > 0, shifts, 0) if objective.alpha > 0 else None
+    return found
 
 
-def _variances(problem: Problem, curvature: DenseHessian, ridge: Floats) -> tuple[Floats, float]:
-    """cᵀ(H + ridge)⁻¹c for each contrast c, or 0 where H alone leaves c open; and the degrees of freedom used."""
-    free = problem.objective.free(ridge).ravel()
-    contrasts = _contrast_matrix(problem, curvature, ridge.shape)[:, free]
-    hessian = curvature.matrix[np.ix_(free, free)]
-    root, scale = _inverse_root(hessian)
-    images = root @ contrasts.T
-    variances = np.square(images).sum(axis=0)
-    # ε‖(H + εI)⁻¹c‖², on a unit diagonal, is the part of the variance that comes from H's null space.
-    from_jitter = JITTER * np.square(root.T @ images / scale[:, None]).sum(axis=0)
-    empty = np.diagonal(hessian) <= 10 * _floor(curvature, ridge.shape[1])[free]
-    fixed = (from_jitter < 0.01 * variances) & ~contrasts[:, empty].any(axis=1)
-    if ridge.any():
-        root, _ = _inverse_root(hessian + np.diag(ridge.ravel()[free]))
-        variances = np.square(root @ contrasts.T).sum(axis=0)
-    freedom = float(np.vdot((root.T @ root)[np.ix_(~empty, ~empty)], hessian[np.ix_(~empty, ~empty)]))
-    return np.where(fixed, variances, 0).reshape(ridge.shape), freedom
+def _variances(
+    problem: Problem, hessian: StoredHessian, centring: Centring, beta: Floats
+) -> tuple[Floats, Floats, float]:
+    """Return cᵀ(H + ridge)⁻¹c for each contrast c, its shift by the penalty, and the degrees of freedom used.
+
+    The variance is 0 where H alone leaves c open. The shift is Newton's step to no penalty, reversed.
+    """
+    zero, free = np.zeros_like(beta), problem.objective.free(beta)
+    raw = centring.raw_step(np.eye(beta.size).reshape(len(beta), -1))
+    contrasts = Contrasts.of(problem)(raw.reshape(*beta.shape, -1)).reshape(beta.size, -1)[:, free.ravel()]
+    ridge, own = problem.objective.penalty_curvature(beta, zero), hessian.pivoted(zero, free)
+    null = own.null_space()
+    sizes = np.outer(np.linalg.norm(contrasts * own.scale, axis=1), np.linalg.norm(null.T / own.scale, axis=1))
+    is_fixed = (np.abs(contrasts @ null) <= 1e-6 * sizes).all(axis=1)
+    root = _inverse_root(hessian.pivoted(ridge, free) if ridge.any() else own)
+    variances = np.where(is_fixed, np.square(contrasts @ root).sum(axis=1), 0)
+    shifts = -contrasts @ own.solve((ridge * beta)[free])
+    used = root.shape[1] - float(ridge[free] @ np.square(root).sum(axis=1))
+    return variances.reshape(beta.shape), shifts.reshape(beta.shape), used
 
 
-def _contrast_matrix(problem: Problem, curvature: Hessian, shape: tuple[int, ...]) -> Floats:
-    """A row for each reported coefficient, and a column for each of the Hessian's centred coordinates."""
-    size = shape[0] * shape[1]
-    raw = curvature.centring.raw_step(np.eye(size).reshape(shape[0], -1))
-    return Contrasts.of(problem)(raw.reshape(*shape, size)).reshape(size, size)
+def _inverse_root(factor: Pivoted) -> Floats:
+    """Return R such that RRᵀ inverts the factor's matrix among its independent columns, and is 0 in the others."""
+    rank = len(factor.triangle)
+    root = np.zeros((len(factor.scale), rank))
+    if rank:
+        root[factor.order[:rank]] = linalg.lapack.dtrtri(factor.triangle)[0]
+    return factor.scale[:, None] * root
 
 
-def _inverse_root(matrix: Floats) -> tuple[Floats, Floats]:
-    """R with RᵀR = matrix⁻¹ up to the jitter, and the scales that give `matrix` a unit diagonal."""
-    scale, factor = unit_cholesky(matrix, JITTER)
-    return linalg.solve_triangular(factor, np.diag(scale), lower=True, check_finite=False), scale
-
-
-def _floor(curvature: DenseHessian, outputs: int) -> Floats:
-    """The diagonal of a constant column, which is the solver's own and not the data's."""
-    intercepts = np.diagonal(curvature.matrix)[-outputs:]
-    return (1e-18 * np.outer(np.append(curvature.centring.centre, 0) ** 2, intercepts) + 1e-100).ravel()
-
-
-def _dispersion(problem: Problem, solution: Solution, sample: EncodedBatch, freedom: float) -> Floats:
-    """One for each response, or 0 where the sample or the rows are too few to tell."""
-    objective, rows = problem.objective, problem.summary.weight
-    if rows - freedom < 0.5:
+def _dispersion(
+    problem: Problem, solution: Solution, sample: EncodedBatch, rows: Rows | None, freedom: float
+) -> Floats:
+    """Return one for each response, or 0 where the rows are too few to tell."""
+    objective, beta = problem.objective, solution.beta
+    if freedom < 0.5:
         return np.zeros(1)
-    if objective.loss.quadratic and solution.beta.shape[1] == 1:
-        return np.array([2 * (solution.value - objective.penalty_value(solution.beta)) / (rows - freedom)])
-    grad, hess = objective.loss.derivatives(sample.y, sample.linear(solution.beta))
-    squares, hess_terms = sample.weigh(grad**2), sample.weigh(hess)
-    shares = squares / squares.sum(axis=0) - hess_terms / hess_terms.sum(axis=0)
-    roughness = np.sqrt(_uncertain(problem, sample) @ shares**2)
-    dispersion = squares.sum(axis=0) / hess_terms.sum(axis=0) * rows / (rows - freedom)
-    return np.where(roughness <= ROUGHEST_DISPERSION, dispersion, 0)
+    if objective.loss.quadratic and beta.shape[1] == 1:
+        return np.array([2 * (solution.value - objective.penalty_value(beta)) / freedom])
+    task = _DispersionSums(objective.loss, beta)
+    squares, curvatures = task.terms(sample)
+    totals = np.array([squares.sum(axis=0), curvatures.sum(axis=0)])
+    roughness = np.sqrt(_uncertain(problem, sample) @ (squares / totals[0] - curvatures / totals[1]) ** 2)
+    if rows is not None and len(sample) < problem.summary.rows and not (roughness <= CLOSE).all():
+        totals, roughness = rows.run(task), 0 * totals[0]
+    return np.where(roughness <= ROUGHEST_DISPERSION, totals[0] / totals[1] * problem.summary.weight / freedom, 0)
 
 
-def _is_rough(problem: Problem, curvature: DenseHessian, beta: Floats, sample: EncodedBatch) -> np.ndarray:
-    """Where the Hessian is the sample's, and a few heavy rows make up a column's curvature."""
-    rough = np.zeros(beta.shape, bool)
-    if len(sample) >= problem.summary.rows:
-        return rough
-    hess_terms = sample.weigh(problem.objective.loss.derivatives(sample.y, sample.linear(beta))[1])
-    diagonal = np.diagonal(curvature.matrix).reshape(beta.shape)
-    if not np.allclose(hess_terms.sum(axis=0), diagonal[-1], rtol=1e-6):
-        return rough
-    fourth = sample.x.shifted(curvature.centring.centre).squared().squared()
-    return fourth.rmatmul(hess_terms**2 * _uncertain(problem, sample)[:, None]) > (ROUGHEST_CURVATURE * diagonal) ** 2
+@dataclass(frozen=True)
+class _DispersionSums:
+    """Σ w·g² and Σ w·h for each response."""
+
+    loss: Loss
+    beta: Floats
+
+    def terms(self, block: EncodedBatch) -> tuple[Floats, Floats]:
+        grad, hess = self.loss.derivatives(block.y, block.widened().linear(self.beta))
+        return to_host(block.weigh(grad**2)), to_host(block.weigh(hess))
+
+    def __call__(self, block: EncodedBatch) -> Floats:
+        return np.array([terms.sum(axis=0) for terms in self.terms(block)])
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second
+
+
+def _curvatures(problem: Problem, beta: Floats, sample: EncodedBatch) -> Floats:
+    return np.asarray(sample.weigh(problem.objective.loss.derivatives(sample.y, sample.linear(beta))[1]))
+
+
+def _is_rough(problem: Problem, hessian: Hessian, centring: Centring, beta: Floats, sample: EncodedBatch) -> np.ndarray:
+    """Say for each coefficient whether a few heavy rows of the sample make up its column's curvature."""
+    fourth = sample.x.shifted(centring.centre).squared().squared()
+    noise = fourth.rmatmul(_curvatures(problem, beta, sample) ** 2 * _uncertain(problem, sample)[:, None])
+    return noise > (ROUGHEST_CURVATURE * hessian.diagonal) ** 2
+
+
+def is_sample_enough(problem: Problem, sample: EncodedBatch, hessian: Hessian) -> bool:
+    """Say whether the sample's `hessian` gives every standard error to 3%.
+
+    A coefficient's variance is a sum over rows, whose terms give its sampling error. Some rows tell enough of a numeric
+    column: if they miss the few on which it rests, their terms do not add up. A level's rows are all counted.
+    """
+    if not isinstance(hessian, DenseHessian):
+        return False
+    step, numbers, beta = len(sample) // EXAMINED_ROWS + 1, len(problem.encoding.spec.numeric), hessian.beta
+    if sample.categories:
+        terms = _curvatures(problem, beta, sample)
+        noise = sample.x.rmatmul(terms**2 * _uncertain(problem, sample)[:, None])
+        if not (noise < (CLOSE * hessian.diagonal) ** 2)[numbers:].all():
+            return False
+    some, outputs = sample.take(np.arange(0, len(sample), step)), beta.shape[1]
+    x, terms = some.x.shifted(hessian.centring.centre), step * _curvatures(problem, beta, some)
+    used = slice(None) if problem.objective.fit_intercept else slice(-1)
+    varied = np.flatnonzero(problem.summary.deviations > 0)
+    for k in range(outputs if len(varied) else 0):
+        scale, factor = unit_cholesky(hessian.matrix[k::outputs, k::outputs][used, used], 1e-10)
+        columns = np.zeros((len(beta), len(varied)))
+        columns[used] = scale[:, None] * linalg.lapack.dpotrs(factor, np.diag(scale)[:, varied], lower=True)[0]
+        shares = terms[:, [k]] * x.matmul(columns) ** 2 / columns[varied, np.arange(len(varied))]
+        is_whole = np.abs(shares.sum(axis=0) - 1) < 0.3
+        if not (is_whole & (_uncertain(problem, some) @ shares**2 / step < CLOSE**2)).all():
+            return False
+    return True
 
 
 def _uncertain(problem: Problem, sample: EncodedBatch) -> Floats:
@@ -134,6 +188,32 @@ def _uncertain(problem: Problem, sample: EncodedBatch) -> Floats:
     if len(sample) >= problem.summary.rows:
         return np.zeros(len(sample))
     return np.clip(1 - problem.summary.weight / problem.summary.rows / sample.weights, 0, 1)
+
+
+def separated_features(problem: Problem, solution: Solution) -> tuple[str, ...]:
+    """Return the features whose coefficients, as `Contrasts` gives them, have no finite optimum."""
+    if solution.runaway is None:
+        return ()
+    runs_away = _runs_away(problem, solution.runaway)
+    return tuple(name for j, name in enumerate(problem.encoding.names) if runs_away[j].any())
+
+
+def _runs_away(problem: Problem, direction: Floats) -> np.ndarray:
+    sizes, deviations = np.abs(Contrasts.of(problem)(direction)), problem.summary.deviations
+    sizes[: len(deviations)] *= deviations[:, None]
+    return sizes > 1e-5 * sizes[:-1].max(initial=0)
+
+
+def warn_of_separation(problem: Problem, solution: Solution, rows: str = "The rows") -> None:
+    if names := separated_features(problem, solution):
+        warn(f"{rows} are separated: {separation_note(names)}")
+
+
+def separation_note(names: tuple[str, ...]) -> str:
+    return (
+        f"some targets are predicted perfectly from {listed(names)}, which therefore have no finite estimates. The "
+        "predictions hold, but those coefficients are arbitrary. Use an alpha above 0, or drop or merge these columns."
+    )
 
 
 # Coefficients as people read them: each level against its category's commonest, and each class likewise.

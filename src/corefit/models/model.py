@@ -17,7 +17,7 @@ from corefit.io.roles import Roles
 from corefit.models.prediction import Output, predict, predict_lazily
 from corefit.models.predictor import Predictor, description
 from corefit.models.storage import ModelRecord
-from corefit.printable import printable
+from corefit.printable import printable, rounded_up
 
 if TYPE_CHECKING:
     from corefit.models.summary import Summary
@@ -77,8 +77,28 @@ class Model:
 
     @property
     def gap(self) -> float | None:
-        """An estimate of F(model)/min F − 1 on all training rows. None if only a coreset was fitted."""
+        """An estimate of F(model)/min F − 1 on all training rows.
+
+        It is `math.inf` if the fit stopped short and cannot tell how far, and None if only a coreset was fitted.
+        """
         return self._record.gap
+
+    @property
+    def gap_bound(self) -> float | None:
+        """A proved upper bound on the gap, after `fit(prove=True)`.
+
+        Returns
+        -------
+        float or None
+            The bound, which is `math.inf` if nothing could be proved, or None if no proof was asked for.
+
+        Examples
+        --------
+        >>> import corefit
+        >>> corefit.fit([[0.0], [1.0], [2.0]], [0.1, 0.9, 2.2], prove=True).gap_bound < 1e-6
+        True
+        """
+        return self._record.gap_bound
 
     @property
     def passes(self) -> int:
@@ -174,7 +194,7 @@ class Model:
             "objective": f"{self.loss} loss + {self.alpha:g} × {self.penalty}",
             "trained": f"{problem.summary.rows:,} rows, {columns:,} columns as {problem.encoding.width:,} features",
             "method": self.method,
-            "gap": "not measured; corefit.evaluate measures it" if self.gap is None else f"{self.gap:.1e} (estimated)",
+            "gap": _gap_in_words(self.gap, self.gap_bound),
             "effects": f"{effects} (the largest, per standard deviation)" if effects else "none",
         }
 
@@ -187,3 +207,12 @@ class Model:
         if is_collection(data):
             return predict_lazily(output, self._predictor, data, roles)
         return predict(output, self._predictor, data, roles, engine)
+
+
+def _gap_in_words(gap: float | None, bound: float | None) -> str:
+    if gap is None:
+        return "not measured; corefit.evaluate measures it"
+    if gap == np.inf:
+        return "unknown, since the fit stopped short"
+    proved = "" if bound is None or bound == np.inf else f", at most {rounded_up(bound)} (proved)"
+    return f"{gap:.1e} (estimated){proved}"

@@ -37,6 +37,10 @@ class ModelRecord:
     errors: Floats | None = None  # the standard errors that `Model.summary` shows, in the shape of `beta`
     holdout: dict[str, Any] | None = None  # plain JSON data: the rows that were held out, and the metrics on them
     validation: dict[str, Any] | None = None  # plain JSON data: the alphas that were tried, and their losses
+    gap_bound: float | None = None  # proved; None unless a proof was asked for
+    freedom: float | None = None  # of Student's t, for least squares
+    shifts: Floats | None = None  # how far the penalty has moved each coefficient that has an error
+    separated: tuple[str, ...] = ()  # the features that have no finite estimate
 
 
 def write_model(record: ModelRecord, path: FilePath) -> None:
@@ -48,7 +52,10 @@ def write_model(record: ModelRecord, path: FilePath) -> None:
         ],
         "method": record.method,
         "seed": record.seed,
-        "gap": record.gap,
+        "gap": _gap_to_json(record.gap),
+        "gap_bound": _gap_to_json(record.gap_bound),
+        "degrees_of_freedom": record.freedom,
+        "separated": record.separated,
         "passes": record.passes,
         "holdout": record.holdout,
         "validation": record.validation,
@@ -69,17 +76,30 @@ def read_model(path: FilePath, loss: Loss | None = None) -> ModelRecord:
             beta=_column(entries, "value"),
             method=saved["method"],
             seed=saved["seed"],
-            gap=saved["gap"],
+            gap=_gap_from_json(saved["gap"]),
             passes=saved["passes"],
             errors=_column(entries, "effect_error") if "effect_error" in entries[0] else None,
             holdout=saved["holdout"],
             validation=saved["validation"],
+            gap_bound=_gap_from_json(saved.get("gap_bound")),
+            freedom=saved.get("degrees_of_freedom"),
+            shifts=_column(entries, "penalty_shift") if "penalty_shift" in entries[0] else None,
+            separated=tuple(saved.get("separated", ())),
         )
+
+
+def _gap_to_json(gap: float | None) -> Any:
+    return None if gap is None else numbers_to_json(np.array([gap]))[0]
+
+
+def _gap_from_json(saved: float | str | None) -> float | None:
+    return None if saved is None else float(saved)
 
 
 def _estimates(record: ModelRecord) -> list[Document]:
     """For each row of beta, a number, or a list of them where there are several classes or responses."""
-    arrays = {"value": record.beta} | ({} if record.errors is None else {"effect_error": record.errors})
+    named = {"value": record.beta, "effect_error": record.errors, "penalty_shift": record.shifts}
+    arrays = {name: array for name, array in named.items() if array is not None}
     columns = [numbers_to_json(array[:, 0] if array.shape[1] == 1 else array) for array in arrays.values()]
     return [dict(zip(arrays, row, strict=True)) for row in zip(*columns, strict=True)]
 

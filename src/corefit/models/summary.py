@@ -11,19 +11,19 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from corefit.design.problem import Problem, spelled
 from corefit.design.spec import RESERVED
 from corefit.errors import unknown
 from corefit.losses.base import Dispersion
-from corefit.models.inference import Contrasts, objection
+from corefit.models.inference import Contrasts, objection, separation_note
 from corefit.models.storage import ModelRecord
-from corefit.plan import LARGE_CELLS
-from corefit.printable import WIDTH, printable
-from corefit.solvers.gram import MAX_DENSE
+from corefit.plan import LARGE_CELLS, MAX_DENSE
+from corefit.printable import WIDTH, listed, printable
 
 INTERCEPT = "(intercept)"
-Z_95 = 1.959963984540054
+NORMAL_QUANTILE = 1.959963984540054  # of 97.5%
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Term:
     standard_error: float | None
     low: float | None  # the ends of the coefficient's 95% interval
     high: float | None
-    p_value: float | None  # two-sided, from the normal distribution
+    p_value: float | None  # two-sided, from Student's t for least squares, and otherwise the normal law
     ratio: float | None  # exp(coefficient), where that is a ratio of odds or rates
 
 
@@ -104,19 +104,41 @@ def _terms(record: ModelRecord, contrasts: Contrasts, has_ratios: bool) -> Itera
         for j, name, reference, is_reference in rows if k != contrasts.base else ():
             value, error = float(beta[j, k]), 0.0 if record.errors is None else float(record.errors[j, k])
             ratio = math.exp(value) if has_ratios and value < 700 else None
-            yield Term(name, output, reference, is_reference, value, *_uncertainty(value, error), ratio)
+            yield Term(name, output, reference, is_reference, value, *_uncertainty(value, error, record.freedom), ratio)
 
 
-def _uncertainty(value: float, error: float) -> tuple[float | None, float | None, float | None, float | None]:
+def _uncertainty(
+    value: float, error: float, freedom: float | None
+) -> tuple[float | None, float | None, float | None, float | None]:
     if not error > 0:
         return None, None, None, None
-    return error, value - Z_95 * error, value + Z_95 * error, math.erfc(abs(value) / error / math.sqrt(2))
+    if freedom is None:
+        reach, p_value = NORMAL_QUANTILE, math.erfc(abs(value) / error / math.sqrt(2))
+    else:
+        reach, p_value = float(special.stdtrit(freedom, 0.975)), 2 * float(special.stdtr(freedom, -abs(value) / error))
+    return error, value - reach * error, value + reach * error, p_value
+
+
+def _moved_by_penalty(record: ModelRecord) -> Iterator[str]:
+    """Name the coefficients that lie more than a standard error from where they would without the penalty."""
+    if record.shifts is None or record.errors is None:
+        return
+    moves = (np.abs(record.shifts) / np.where(record.errors > 0, record.errors, np.inf))[:-1].max(axis=1)
+    names = [record.problem.encoding.names[j] for j in np.argsort(-moves, kind="stable") if moves[j] > 1]
+    if names:
+        yield (
+            f"The penalty has moved {listed(names)} by more than a standard error, so their intervals and p-values "
+            "mislead. For inference, fit with alpha=0 (--alpha 0). To keep a penalty that ignores the columns' units, "
+            "use standardize=True (--standardize)."
+        )
 
 
 def _notes(record: ModelRecord, terms: tuple[Term, ...]) -> Iterator[str]:
     problem = record.problem
     if any(term.is_reference for term in terms):
         yield "Each level is compared with its category's commonest, the reference, and the intercept matches that."
+    if record.separated:
+        yield f"The rows are separated: {separation_note(record.separated)}"
     if record.errors is None:
         yield f"There are no standard errors: {objection(problem) or _unstored(problem)}."
         return
@@ -125,13 +147,14 @@ def _notes(record: ModelRecord, terms: tuple[Term, ...]) -> Iterator[str]:
         yield "A row of weight w counts as w rows. The errors do not hold for survey weights."
     if problem.objective.alpha > 0:
         yield "They count the penalty as a normal prior, so they are smaller where it shrinks a coefficient."
+        yield from _moved_by_penalty(record)
     if record.gap is None:
         yield (
             "They are estimated from a coreset, often to within 10%, and leave out its distance from the fit on all "
             "rows. For closer figures, fit all rows."
         )
     elif problem.summary.rows * problem.encoding.width >= LARGE_CELLS:
-        yield "On this many rows they may rest on a sample's curvature, which is usually within 3%."
+        yield "On this many rows they may rest on a sample: to 3% at the default tol, and more roughly at a looser one."
     if any(term.standard_error is None and not term.is_reference for term in terms):
         rows = "the coreset's rows" if record.gap is None else "the rows"
         yield (

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
-from queue import SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
 from corefit.arrays import Floats
-from corefit.coresets.survey import FitContext, with_objective
-from corefit.design.encoded import EncodedBatch, Pass, State
-from corefit.engines.dataset import Dataset
-from corefit.fitting.routes import finish
+from corefit.coresets.survey import FitContext
+from corefit.fitting.routes import finishing
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.objective import Objective
+from corefit.plan import MAX_DENSE
 from corefit.selection.quadratic import Expansion, is_quadratic
 from corefit.selection.training import TrainingRows, solve_path
-from corefit.solvers.derivatives import Derivatives, Together
-from corefit.solvers.gram import MAX_DENSE, Centring
-from corefit.solvers.newton import Solution, broad_width, null_beta
-from corefit.solvers.step import newton_step
+from corefit.solvers.derivatives import Derivatives
+from corefit.solvers.descent import Descent
+from corefit.solvers.gram import Centring
+from corefit.solvers.line_search import Point
+from corefit.solvers.lockstep import Budget, in_lockstep
+from corefit.solvers.newton import Goal, Solution, broad_width, null_beta
 
 STATE_CELLS = 2**23  # in the Hessians of one pass
 
@@ -32,89 +28,25 @@ STATE_CELLS = 2**23  # in the Hessians of one pass
 def fit_each(
     context: FitContext, objectives: Sequence[Objective], tol: float, max_passes: float, size: int | None
 ) -> tuple[list[Solution], str]:
-    """As `fit_all` for each objective. The strongest penalty first is quickest."""
-    if is_quadratic(context.problem):
-        return _from_gram(context, objectives), "direct"
-    reservoir = TrainingRows.of(context, objectives, size)
-    if not reservoir.anchors:
-        return solve_path(objectives, reservoir.block, min(tol / 2, 1e-8), exact=True), "direct"
-    starts = zip(objectives, solve_path(objectives, reservoir.block, tol / 100, reservoir.start), strict=True)
-    solvers = [
-        partial(_finish, with_objective(context, o), reservoir.block, near, tol, max_passes) for o, near in starts
-    ]
+    """Do as `fit_all` does, for each objective. The strongest penalty first is quickest."""
+    goal, budget = Goal.of_user(tol), Budget(context.rows)
+    if is_quadratic(context):
+        rows, route = context.rows.run(Expansion.near(context, objectives[-1])), "direct"
+        known = Point(rows.origin, rows.sums, 0.0)
+        routines = [
+            Descent(objective, budget, context.pilot, goal, known=known).run(beta)
+            for objective, beta in zip(objectives, rows.path(objectives), strict=True)
+        ]
+    else:
+        reservoir, route = TrainingRows.of(context, objectives, size), "calibrated"
+        if not reservoir.anchors:
+            return solve_path(objectives, reservoir.block, min(tol / 2, 1e-8), exact=goal), "direct"
+        starts = zip(objectives, solve_path(objectives, reservoir.block, tol / 100, reservoir.start), strict=True)
+        routines = [finishing(context, one, budget, reservoir.block, near, goal) for one, near in starts]
+    budget.left = max_passes - context.rows.scanner.passes
     group = min(max(STATE_CELLS // min(context.problem.parameters, MAX_DENSE) ** 2, 1), 128)
-    groups = (solvers[first : first + group] for first in range(0, len(solvers), group))
-    return [solution for some in groups for solution in in_lockstep(some, context.rows)], "calibrated"
-
-
-def _finish(
-    context: FitContext, sample: EncodedBatch, near: Solution, tol: float, max_passes: float, rows: Dataset
-) -> Solution:
-    return finish(replace(context, rows=rows), sample, near, tol, max_passes)
-
-
-def _from_gram(context: FitContext, objectives: Sequence[Objective]) -> list[Solution]:
-    rows = context.rows.run(Expansion.near(context, objectives[-1]))
-    betas, solutions = rows.path(objectives), []
-    negligible = 1e-14 * float(rows.values(0 * betas[:1])[0])
-    for objective, beta, loss in zip(objectives, betas, rows.values(betas), strict=True):
-        value = float(loss) + objective.penalty_value(beta)
-        left = newton_step(objective, beta, rows.gradient(beta), rows.curvature).decrease
-        gap = left / max(value - left, negligible, 1e-300)
-        stop_reason = "rounding errors hide any further decrease"
-        solutions.append(Solution(beta, value, gap, objective.loss, beta, value, rows.curvature, stop_reason))
-    return solutions
-
-
-Result = TypeVar("Result")
-# A pass and where its state goes, or None from a solver that has ended.
-_Request: TypeAlias = tuple[Pass[EncodedBatch, Any], Future[Any]] | None
-
-
-def in_lockstep(solvers: Sequence[Callable[[Dataset], Result]], rows: Dataset) -> list[Result]:
-    """`[solver(rows) for solver in solvers]`, in as many passes as the slowest takes. The caller's thread runs them."""
-    members = [_Member(rows) for _ in solvers]
-    with ThreadPoolExecutor(len(solvers), thread_name_prefix="corefit") as threads:
-        try:
-            results = [threads.submit(member.serve, solver) for member, solver in zip(members, solvers, strict=True)]
-            waiting = members
-            while asked := [(member, request) for member in waiting if (request := member.requests.get())]:
-                waiting = [member for member, _ in asked]
-                states = rows.run(Together([task for _, (task, _) in asked]))
-                for (_, (_, reply)), state in zip(asked, states, strict=True):
-                    reply.set_result(state)
-        finally:
-            for member in members:
-                member.dismiss()
-    return [result.result() for result in results]
-
-
-class _Member(Dataset):
-    """One solver's view of the rows."""
-
-    def __init__(self, rows: Dataset) -> None:
-        vars(self).update(vars(rows))
-        self.requests: SimpleQueue[_Request] = SimpleQueue()
-        self._reply: Future[Any] = Future()
-        self._dismissed = False
-
-    def run(self, task: Pass[EncodedBatch, State]) -> State:
-        self._reply = Future()
-        if self._dismissed:
-            self._reply.cancel()
-        self.requests.put((task, self._reply))
-        return self._reply.result()
-
-    def serve(self, solver: Callable[[Dataset], Result]) -> Result:
-        try:
-            return solver(self)
-        finally:
-            self.requests.put(None)
-
-    def dismiss(self) -> None:
-        """After an error or an interrupt, the solver's wait for a pass raises, and so its thread ends."""
-        self._dismissed = True
-        self._reply.cancel()
+    groups = (routines[first : first + group] for first in range(0, len(routines), group))
+    return [solution for some in groups for solution in in_lockstep(some, budget)], route
 
 
 COUNT = 20

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from corefit.arrays import Floats
 from corefit.coresets.survey import FitContext
 from corefit.design.encoded import EncodedBatch
-from corefit.design.problem import Problem
 from corefit.objective import Objective
 from corefit.penalties import ElasticNet
 from corefit.solvers.derivatives import Derivatives, Sums
-from corefit.solvers.gram import MAX_DENSE, Centring
+from corefit.solvers.doubts import weak_directions
+from corefit.solvers.gram import Centring, Gram
 from corefit.solvers.hessian import DenseHessian
 from corefit.solvers.newton import solve
+from corefit.solvers.origin import Origin
 from corefit.solvers.step import newton_step
 
 
-def is_quadratic(problem: Problem) -> bool:
-    """Whether `Quadratic` serves this problem."""
-    objective, encoding = problem.objective, problem.encoding
-    fits = (encoding.width + 1) * encoding.outputs <= MAX_DENSE
-    return objective.loss.quadratic and isinstance(objective.penalty, ElasticNet) and fits
+def is_quadratic(context: FitContext) -> bool:
+    """Say whether `Quadratic` serves this problem. A column or a target with a huge mean would swamp its sums."""
+    objective, encoding = context.problem.objective, context.problem.encoding
+    fits = Gram.has_matrix(encoding.width + 1, encoding.outputs) and isinstance(objective.penalty, ElasticNet)
+    return objective.loss.quadratic and fits and not Origin.and_centring(objective, context.pilot)[0]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Quadratic:
         gram = self.sums.gram
         matrix = None if gram is None else gram.matrix()
         assert gram is not None and matrix is not None
-        return DenseHessian(matrix + np.diag(gram.floor(self.centring).ravel()), self.centring)
+        return DenseHessian(matrix + np.diag(gram.floor(self.centring).ravel()), self.centring, self.origin)
 
     @property
     def weight(self) -> float:
@@ -93,49 +93,16 @@ class Quadratic:
         return self.sums.gradient + self.centring.raw_gradient(self.curvature.apply(centred))
 
     def path(self, objectives: Sequence[Objective], share: float = 1.0) -> Floats:
-        """The minimiser of each, with its alpha times `share`. Neighbours that are alike make it quick."""
-        zero = np.zeros_like(self.origin)
-        pull = -self.centring.centred_gradient(self.gradient(zero)).ravel()
-        spread, free = objectives[0].spread(zero).ravel(), objectives[0].free(zero).ravel()
-        betas, point = [], zero.ravel()
-        for objective in objectives:
-            assert isinstance(objective.penalty, ElasticNet)
-            alpha, ratio = objective.alpha * share, objective.penalty.l1_ratio
-            kinks, ridge = alpha * ratio * spread, 2 * alpha * (1 - ratio) * spread**2
-            guess = _from_signs(self.curvature.matrix, pull, kinks, ridge, free, np.sign(point))
-            point = self._stepped(objective.with_alpha(alpha), point) if guess is None else guess
-            betas.append(point)
-        stacked = np.reshape(betas, (-1, *zero.shape))
-        stacked[:, -1] -= self.centring.centre @ stacked[:, :-1]
-        return stacked
+        """Return the minimiser of each, with its alpha times `share`. Neighbours that are alike make it quick."""
+        betas = [np.zeros_like(self.origin)]
+        for at, objective in enumerate(objectives):
+            beta, objective = betas[-1], objective.with_alpha(objective.alpha * share)
+            for _ in range(1 if at else 2):  # a second step mends the rounding of a long first one
+                beta = beta + newton_step(objective, beta, self.gradient(beta), self.curvature).change
+            betas.append(beta)
+        return np.array(betas[1:])
 
-    def _stepped(self, objective: Objective, point: Floats) -> Floats:
-        beta = self.centring.raw_step(point.reshape(self.origin.shape))
-        for _ in range(2):  # the second step mends the rounding of the first
-            beta = beta + newton_step(objective, beta, self.gradient(beta), self.curvature).change
-        return Centring(-self.centring.centre).raw_step(beta).ravel()
-
-
-def _from_signs(
-    hessian: Floats, pull: Floats, kinks: Floats, ridge: Floats, free: np.ndarray, signs: Floats
-) -> Floats | None:
-    """The minimiser of ½xᵀ(H + ridge)x − pull·x + kinks·|x|, or None unless its signs are near `signs`.
-
-    With the right signs it is one linear solve, and the optimality conditions say whether they were right.
-    """
-    smooth = free & (kinks == 0)
-    for _ in range(4):
-        index = np.flatnonzero(smooth | (free & (signs != 0)))
-        point = np.zeros_like(pull)
-        if len(index):
-            system = hessian[index][:, index] + np.diag(ridge[index])
-            factor, point[index], failed = lapack.dposv(system, (pull - kinks * signs)[index])
-            if failed or (factor.diagonal() ** 2 < 1e-9 * system.diagonal()).any():  # collinear columns
-                return None
-        grad = pull - hessian @ point
-        leaving = (point * signs < 0) & ~smooth
-        entering = (signs == 0) & (np.abs(grad) > kinks) & free & ~smooth
-        if not (leaving | entering).any():
-            return point
-        signs = np.where(entering, np.sign(grad), signs * ~leaving)
-    return None
+    def hides_gain(self, objective: Objective, numbers: int) -> bool:
+        """Say whether the matrix's rounding may hide a direction in which `objective`, or one like it, falls."""
+        smooth = replace(objective, alpha=0.0) if objective.has_kinks else objective
+        return weak_directions(smooth, self.curvature, self.sums, self.origin, numbers).is_hidden

@@ -23,8 +23,7 @@ from corefit.objective import Objective
 from corefit.plan import default_size, reservoir_size
 from corefit.selection.folds import ByFold, Folds, no_training_rows, training_states, trains
 from corefit.solvers.derivatives import Derivatives
-from corefit.solvers.newton import Solution, solve
-from corefit.solvers.step import newton_step
+from corefit.solvers.newton import Goal, Solution, sample_goal, solve, solve_to
 
 FAR = 0.01  # a relative difference in the objective
 ROUGH = 1e-3  # a gap of the reservoir that is enough, since each split is calibrated again at its fit
@@ -68,28 +67,23 @@ def _anchors(rising: Sequence[Objective], block: EncodedBatch, start: Floats) ->
 
 
 def solve_path(
-    objectives: Sequence[Objective], block: EncodedBatch, tol: float, start: Floats | None = None, exact: bool = False
+    objectives: Sequence[Objective],
+    block: EncodedBatch,
+    tol: float,
+    start: Floats | None = None,
+    exact: Goal | None = None,
 ) -> list[Solution]:
-    """Each fit starts from the one before. Digits are dear for a loss with a corner, so only `exact` asks for many."""
-    tol = max(tol, 1e-6) if isinstance(objectives[0].loss, NonSmoothLoss) and not exact else tol
-    solutions = [solve(objectives[0], block, tol, start)]
-    sums = None  # at the last solution
+    """Start each fit from the one before, whose last read of the rows serves as its first.
+
+    `exact` is the user's goal where these are all the rows. Digits are dear for a loss with a corner, so without it
+    such a fit asks for few.
+    """
+    has_corner = isinstance(objectives[0].loss, NonSmoothLoss)
+    goal = sample_goal(block, max(tol, 1e-6) if has_corner else tol) if exact is None else replace(exact, tol=tol)
+    solutions = [solve_to(objectives[0], block, goal, start)]
     for objective in objectives[1:]:
-        last = solutions[-1]
-        start, curvature = last.beta, last.curvature
-        if curvature is not None and curvature.stored and not isinstance(objective.loss, NonSmoothLoss):
-            # The last fit's Hessian says, without a look at the rows, how far this fit is from it.
-            sums = sums or block.run(Derivatives(objective.loss, start))
-            step, value = (
-                newton_step(objective, start, sums.gradient, curvature),
-                sums.value + objective.penalty_value(start),
-            )
-            if step.decrease <= tol * value / 2:
-                solutions.append(replace(last, value=value, gap=step.decrease / max(value, 1e-300)))
-                continue
-            start = start + step.change if step.decrease < FAR * value else start
-        solutions.append(solve(objective, block, tol, start))
-        sums = None
+        known = None if has_corner else solutions[-1].point
+        solutions.append(solve_to(objective, block, goal, solutions[-1].beta if known is None else known.beta, known))
     return solutions
 
 

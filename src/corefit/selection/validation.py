@@ -94,8 +94,8 @@ def train(
 
     A split keeps each alpha as it is, or with `per_weight` takes its training rows' share of it.
     """
-    if is_quadratic(context.problem):
-        return _train_exactly(context, schemes, candidates, per_weight)
+    if is_quadratic(context) and (trained := _train_exactly(context, schemes, candidates, per_weight)):
+        return trained
     reservoir = TrainingRows.of(context, candidates, size, min(folds.least_share for folds in schemes))
     tol = SAMPLED_TOL if reservoir.anchors else TOL
 
@@ -116,8 +116,10 @@ def train(
 
 def _train_exactly(
     context: FitContext, schemes: Sequence[Folds], candidates: Sequence[Objective], per_weight: bool
-) -> Trained:
-    task = Expansion.near(context, min(candidates, key=lambda candidate: candidate.alpha))
+) -> Trained | None:
+    """Train on each fold's Gram matrix, or return None if that is too coarse for these columns."""
+    weakest = min(candidates, key=lambda candidate: candidate.alpha)
+    task, numbers = Expansion.near(context, weakest), len(context.problem.encoding.spec.numeric)
     betas, held = [], []
     for folds in schemes:
         states = context.rows.run(ByFold(folds, context.problem.encoding, dict.fromkeys(range(folds.count + 1), task)))
@@ -125,6 +127,8 @@ def _train_exactly(
             rows = reduce(task.merge, training_states(states, split))
             if rows.weight < 1e-90:
                 raise no_training_rows(split)
+            if rows.hides_gain(weakest, numbers):
+                return None
             betas.append(rows.path(candidates, rows.weight / context.problem.summary.weight if per_weight else 1.0))
             held.append(states.get(split))
     return Trained(context, schemes, np.array(betas), held=held)

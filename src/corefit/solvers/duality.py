@@ -1,46 +1,167 @@
-"""A proved lower bound on the objective's minimum, by weak duality.
+"""A dual point from Newton's step, and the proved lower bound on the objective's minimum that it gives.
 
 For any u with Σ w·u = 0 (the free intercept's condition), min F ≥ Σ w·(u·offset − loss*(u)) − alpha·penalty*(v),
-where v = −Xᵀ·w·u/alpha and * is the convex conjugate. Shrinking entries of a feasible u towards 0 keeps it feasible.
+where v = −Xᵀ·w·u/alpha and * is the convex conjugate. At alpha = 0 the condition is Xᵀ·w·u = 0. Each row's derivative
+at the end of Newton's step, to first order, meets these conditions, and shrinking entries towards 0 keeps u feasible.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from corefit.arrays import Array, Floats, namespace, to_device_of, to_host
-from corefit.design.encoded import EncodedBatch, Rows
+from corefit.design.encoded import EncodedBatch
+from corefit.design.matrix import FusedPass, RowInputs, RowTerms
 from corefit.losses.base import Domain, Loss
 from corefit.objective import Objective
-from corefit.solvers.derivatives import slope_change
-from corefit.solvers.gram import Centring
-from corefit.solvers.newton import Solution, settle
+from corefit.solvers.derivatives import Sums, slope_change
+from corefit.solvers.gram import Centring, Gram
+from corefit.solvers.hessian import DEPENDENT, FROZEN, Hessian, gradient_sizes, gradient_squares
+from corefit.solvers.lockstep import Routine
+from corefit.solvers.step import newton_step
 
-ROUNDING = 1e-13  # taken off the bound, relative to it, for the error of float64 sums
+ROUNDING = 1e-15  # the error of a float64 sum, as a share of the sum of its terms' magnitudes
+
+
+@dataclass(frozen=True)
+class DualPoint:
+    """u = the loss's derivative at `beta`, corrected to first order for the last of `steps`.
+
+    A derivative has a limit, such as 0 in the logistic's tail, which the correction knows nothing of. Where an earlier
+    step went more than halfway to that limit, the entry is frozen at it, and the later steps were solved without it.
+    """
+
+    loss: Loss
+    smooth: Loss  # `loss` itself, or with its corner smoothed
+    centring: Centring
+    beta: Floats
+    steps: tuple[Floats, ...]
+
+    @cached_property
+    def factors(self) -> Floats:
+        """`beta` and the steps side by side, for centred rows."""
+        return self.centring.centred_step(np.hstack([self.beta, *self.steps]))
+
+    def terms(self, rows: RowInputs) -> tuple[Array, Array]:
+        """Return u, and z with every entry that any of the steps freezes moved to its asymptote."""
+        y, z, outputs = rows.y, rows.linear(), rows.y.shape[1]
+        xp = namespace(z)
+        for at in range(1, len(self.steps) + 1):
+            grad, shift = self.smooth.derivatives(y, z)[0], rows.products[:, at * outputs : (at + 1) * outputs]
+            change = xp.where(xp.abs(z) < FROZEN, slope_change(self.smooth, y, z, shift), 0.0)
+            wanted = grad + 2 * change
+            if self.loss.target_domain is Domain.MANY_CLASSES:  # y + u is a probability
+                beyond = xp.clip(self.smooth.mean(z) + 2 * change, None, 0.0)
+            else:
+                beyond = wanted - self.loss.feasible(y, wanted)
+            z = xp.where(beyond > 0, FROZEN, xp.where(beyond < 0, -FROZEN, z))
+        return self.loss.feasible(y, grad + change), z
+
+    def of(self, block: EncodedBatch) -> tuple[Array, Array]:
+        """Return `terms` for every row."""
+        products, offset = block.x.shifted(self.centring.centre).matmul(self.factors), block.batch.offset
+        return self.terms(RowInputs(products, None, block.y, None, None if offset is None else offset[:, None]))
+
+    def frozen_linear(self, block: EncodedBatch) -> Array:
+        return self.of(block)[1]
+
+
+@dataclass(frozen=True)
+class FrozenDerivatives:
+    """The rows' share of the duality gap at `point`, and the derivatives with all that it freezes at its asymptote."""
+
+    point: DualPoint
+
+    @cached_property
+    def _work(self) -> FusedPass:
+        detail = "hess" if Gram.has_blocks(*self.point.beta.shape) else "masses"
+        return FusedPass(partial(_frozen_terms, self.point, detail), self.point.factors)
+
+    def __call__(self, block: EncodedBatch) -> Sums:
+        x = block.x.shifted(self.point.centring.centre)
+        sums = x.fused(self._work, block.response, block.batch.weights, block.batch.offset)
+        gram = Gram.of_sums(sums.grams, sums.power_sums)
+        if gram.is_whole and self.point.loss.target_domain is Domain.MANY_CLASSES:
+            gram = gram.with_coupling(x, block.weights, self.point.smooth.coupling(self.point.frozen_linear(block)))
+        return Sums(0.0, self.point.centring.raw_gradient(sums.gradients[0]), gram, 0.0, sums.values[0])
+
+    def merge(self, first: Sums, second: Sums) -> Sums:
+        return first + second
+
+
+def _frozen_terms(point: DualPoint, detail: str, rows: RowInputs) -> RowTerms:
+    y, z, (u, frozen) = rows.y, rows.linear(), point.terms(rows)
+    xp, (grad, hess) = namespace(z), point.smooth.derivatives(y, frozen)
+    value, conjugate, product = (
+        xp.sum(term, axis=1, keepdims=True) for term in (point.loss.value(y, z), point.loss.conjugate(y, u), u * z)
+    )
+    slack = value + conjugate - product - ROUNDING * (xp.abs(conjugate) + xp.abs(product))
+    hess = xp.where(xp.abs(frozen) < FROZEN, hess, 0.0)
+    return RowTerms([rows.weigh(slack)], [rows.weigh(grad)], **{detail: rows.weigh(hess)})
+
+
+@dataclass(frozen=True)
+class FrozenProduct:
+    """The Hessian of `FrozenDerivatives`, times `vector`."""
+
+    point: DualPoint
+    vector: Floats
+
+    def __call__(self, block: EncodedBatch) -> Floats:
+        block, z = block.widened(), self.point.frozen_linear(block)
+        change = slope_change(self.point.smooth, block.y, z, block.x.matmul(self.vector))
+        return block.x.rmatmul(block.weigh(change * (namespace(z).abs(z) < FROZEN)))
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second
 
 
 def why_unprovable(objective: Objective) -> str | None:
-    if not objective.loss.convex:
-        return f"the {objective.loss} loss is not known to be convex"
-    return "alpha is 0, and the proof needs a penalty" if objective.alpha == 0 else None
+    """Return the reason why this objective has no dual points, if it has none."""
+    loss = objective.loss
+    if not loss.convex:
+        return f"the {loss} loss is not known to be convex"
+    return f"the {loss} loss has no conjugate" if type(loss).conjugate is Loss.conjugate else None
 
 
-def lower_bound(objective: Objective, rows: Rows, sample: EncodedBatch, near: Solution) -> float:
-    """Tight when `near` is close to the minimiser, and valid wherever it is."""
-    centring = Centring.of(sample, objective.fit_intercept)
-    point = DualPoint(objective.loss, near.loss, *settle(objective, rows, sample, near))
-    totals = rows.run(GroupSums(point))
-    factors = _class_factors(totals) if objective.loss.target_domain is Domain.MANY_CLASSES else _side_factors(totals)
-    if not objective.fit_intercept:
-        factors = np.ones_like(factors)
-    value, gradient = rows.run(DualSums(point, factors))
-    pull = objective.pull(centring.centred_gradient(gradient))
-    excess = np.abs(pull).max(initial=0) / objective.penalty.dual_radius
-    if excess > 1:
-        value, pull = rows.run(DualSums(point, factors / excess))[0], pull / excess
-    return max((value - objective.alpha * objective.penalty.conjugate(pull)) * (1 - ROUNDING), 0.0)
+def lower_bound(objective: Objective, point: DualPoint, hessian: Hessian) -> Routine[float]:
+    """Return a proved lower bound on the minimum, or 0. `hessian` is the one that gave the point's last step.
+
+    No float64 u meets an equation exactly. A remainder in the 13th digit of an entry of Xᵀ·w·u is put down to the
+    rounding of that column, and what it is worth at `point` comes off the bound, like the rounding of every sum.
+    """
+    centring, sums = point.centring, (yield _DualSums(point, np.ones((1, 1))))
+    for _ in range(3 * (objective.alpha == 0 or objective.penalty.dual_radius < np.inf)):
+        end = point.beta + point.steps[-1]
+        if (np.abs(objective.imbalance(end, sums.gradient)) <= DEPENDENT * sums.sizes).all():
+            break
+        # The conditions are equations here, so the step is corrected for its own errors.
+        correction = newton_step(objective, end, centring.raw_gradient(sums.gradient), hessian).change
+        point = replace(point, steps=(*point.steps[:-1], point.steps[-1] + correction))
+        sums = yield _DualSums(point, np.ones((1, 1)))
+    task = _DualSums(point, np.ones((1, 1)))
+    if objective.fit_intercept and (np.abs(sums.gradient[-1]) > DEPENDENT * sums.sizes[-1]).any():
+        many = objective.loss.target_domain is Domain.MANY_CLASSES
+        task = _DualSums(point, _class_factors(sums.groups) if many else _side_factors(sums.groups))
+        sums = yield task
+    gradient, sizes = sums.gradient, sums.sizes
+    end = centring.centred_step(point.beta + point.steps[-1])
+    forgiven = np.clip(objective.imbalance(end, gradient), -DEPENDENT * sizes, DEPENDENT * sizes)
+    value, pull = sums.value, gradient - forgiven
+    if objective.alpha == 0:
+        if pull[:-1].any():
+            return 0.0
+    else:
+        pull = objective.pull(pull)
+        excess = np.abs(pull).max(initial=0) / objective.penalty.dual_radius
+        if excess > 1 + ROUNDING:
+            value, pull = (yield _DualSums(point, task.factors / excess)).value, pull / excess
+        value -= (1 + ROUNDING) * objective.alpha * objective.penalty.conjugate(pull)
+    allowance = sums.rounding + float(np.vdot(2 * np.abs(forgiven) + ROUNDING * sizes, np.abs(end)))
+    return max(value - allowance, 0.0) if np.isfinite(value - allowance) else 0.0
 
 
 def _side_factors(totals: Floats) -> Floats:
@@ -62,53 +183,46 @@ def _class_factors(totals: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class DualPoint:
-    """u = the loss's derivative at `beta`, corrected to first order for Newton's `step`, and made feasible."""
+class _DualState:
+    value: float  # Σ w·(u·offset − conjugate(u))
+    rounding: float  # at least the error of `value`
+    gradient: Floats  # Xᵀ·w·u, centred
+    squares: Floats
+    groups: Floats  # Σ w·u for each output and group
 
-    loss: Loss
-    smooth: Loss  # `loss` itself, or with its corner rounded
-    beta: Floats
-    step: Floats
-
-    def __call__(self, block: EncodedBatch) -> tuple[Array, Array]:
-        """u, and the groups of its entries that are scaled together to balance the intercept: n × K × groups."""
-        y, z = block.y, block.linear(self.beta)
-        grad = self.smooth.derivatives(y, z)[0] + slope_change(self.smooth, y, z, block.x.matmul(self.step))
-        u, xp = self.loss.feasible(y, grad), namespace(z)
-        if self.loss.target_domain is Domain.MANY_CLASSES:
-            return u, y[:, None, :]
-        return u, xp.astype(xp.stack([u > 0, u < 0], axis=2), u.dtype)
+    @property
+    def sizes(self) -> Floats:
+        return gradient_sizes(self.squares)
 
 
 @dataclass(frozen=True)
-class GroupSums:
-    """Σ w·u for each output and group."""
+class _DualSums:
+    """The sums of the dual point, with each group of its entries scaled by a factor to balance the intercept.
+
+    The groups are the classes of a multiclass loss, and otherwise each output's positive and negative entries.
+    """
 
     point: DualPoint
+    factors: Floats  # broadcasts to K × groups
 
-    def __call__(self, block: EncodedBatch) -> Floats:
-        u, groups = self.point(block.widened())
-        if self.point.loss.target_domain is Domain.MANY_CLASSES:
-            return to_host(block.weigh(u).T @ groups[:, 0, :])
-        return to_host(namespace(u).sum(block.weigh(u)[:, :, None] * groups, axis=0))
+    def __call__(self, block: EncodedBatch) -> _DualState:
+        x, loss = block.x.shifted(self.point.centring.centre), self.point.loss
+        u, y = self.point.of(block)[0], block.y
+        xp, many = namespace(u), loss.target_domain is Domain.MANY_CLASSES
+        groups = y[:, None, :] if many else xp.astype(xp.stack([u > 0, u < 0], axis=2), u.dtype)
+        u = u * xp.sum(groups * to_device_of(self.factors, u), axis=2)
+        weighted, conjugate = block.weigh(u), loss.conjugate(y, u)
+        totals = weighted.T @ y if many else xp.sum(weighted[:, :, None] * groups, axis=0)
+        shift = xp.zeros_like(u) if block.batch.offset is None else u * block.batch.offset[:, None]
+        errors = 10 * ROUNDING * (xp.abs(conjugate) + xp.abs(shift))
+        if loss.link_name == "log":  # the formula holds terms of y·ln y, which cancel
+            errors = errors + ROUNDING * y * (1 + xp.abs(xp.log(y + 1e-300)))
+        elif loss.has_probabilities:  # it holds 1 − |u|
+            errors = errors + xp.clip(xp.abs(u), None, ROUNDING)
+        gradient, squares = x.rmatmul(weighted), gradient_squares(x, weighted)
+        return _DualState(block.sum(shift - conjugate), block.sum(errors), gradient, squares, to_host(totals))
 
-    def merge(self, first: Floats, second: Floats) -> Floats:
-        return first + second
-
-
-@dataclass(frozen=True)
-class DualSums:
-    """With each group of u scaled by its factor: Σ w·(u·offset − conjugate(u)), and Xᵀ·w·u."""
-
-    point: DualPoint
-    factors: Floats  # K × groups; one row serves all outputs of a multiclass loss
-
-    def __call__(self, block: EncodedBatch) -> tuple[float, Floats]:
-        block = block.widened()
-        u, groups = self.point(block)
-        u = u * namespace(u).sum(groups * to_device_of(self.factors, u), axis=2)
-        offset = 0.0 if block.batch.offset is None else block.sum(u * block.batch.offset[:, None])
-        return offset - block.sum(self.point.loss.conjugate(block.y, u)), block.x.rmatmul(block.weigh(u))
-
-    def merge(self, first: tuple[float, Floats], second: tuple[float, Floats]) -> tuple[float, Floats]:
-        return first[0] + second[0], first[1] + second[1]
+    def merge(self, first: _DualState, second: _DualState) -> _DualState:
+        return _DualState(
+            *(mine + theirs for mine, theirs in zip(vars(first).values(), vars(second).values(), strict=True))
+        )

@@ -16,6 +16,15 @@ MAX_BLOCK_CELLS = 2**22
 FLOOR = 1e-18
 
 
+def ordered_numbers(sample: EncodedBatch) -> Floats:
+    """The dense numeric columns of about 128 rows, each sorted."""
+    numbers = sample.batch.numbers
+    if sparse.issparse(numbers):
+        return np.empty((1, 0))
+    some = sample.x.take(np.arange(0, len(sample), len(sample) // 128 + 1))
+    return np.sort(some.numbers()[:, : numbers.shape[1]], axis=0)
+
+
 @dataclass(frozen=True)
 class Centring:
     """Parameters for features measured from `centre`. Only the intercept differs; Hessians are better conditioned."""
@@ -23,27 +32,37 @@ class Centring:
     centre: Floats  # one for each feature
 
     @staticmethod
-    def of(sample: EncodedBatch, fit_intercept: bool) -> Centring:
+    def of(sample: EncodedBatch, fit_intercept: bool, ordered: Floats | None = None) -> Centring:
         """The dense numeric columns' medians: unmoved by outliers, and exact for a constant column. 0 if near 0."""
         centre = np.zeros(sample.x.width)
-        numbers = sample.batch.numbers
-        if fit_intercept and not sparse.issparse(numbers):
-            some = np.sort(
-                sample.x.take(np.arange(0, len(sample), len(sample) // 128 + 1)).numbers()[:, : numbers.shape[1]],
-                axis=0,
-            )
+        if fit_intercept:
+            some = ordered_numbers(sample) if ordered is None else ordered
             low, median, high = (some[len(some) * quarter // 4] for quarter in (1, 2, 3))
             centre[: some.shape[1]] = np.where(np.abs(median) < high - low, 0, median)
         return Centring(centre)
 
     def centred_gradient(self, gradient: Floats, sign: int = 1) -> Floats:
-        return np.vstack([gradient[:-1] - sign * np.outer(self.centre, gradient[-1]), gradient[-1]])
+        centred = gradient.copy()
+        centred[:-1] -= sign * self.centre[:, None] * gradient[-1]
+        return centred
 
     def raw_gradient(self, gradient: Floats) -> Floats:
         return self.centred_gradient(gradient, -1)
 
-    def raw_step(self, step: Floats) -> Floats:
-        return np.vstack([step[:-1], step[-1] - self.centre @ step[:-1]])
+    def raw_step(self, step: Floats, sign: int = 1) -> Floats:
+        raw = step.copy()
+        raw[-1] -= sign * (self.centre @ step[:-1])
+        return raw
+
+    def centred_step(self, step: Floats) -> Floats:
+        return self.raw_step(step, -1)
+
+    def floor(self, mass: Floats) -> Floats:
+        """A diagonal just above the rounding of a centred gradient, so that a constant column takes no step.
+
+        `mass` is the Hessian's entry for each intercept.
+        """
+        return FLOOR * np.outer(np.append(self.centre, 0) ** 2, np.abs(mass)) + 1e-100
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,11 @@ class Gram:
     def has_blocks(columns: int, outputs: int) -> bool:
         """Whether each output's own Hessian is small enough to sum."""
         return columns <= MAX_DENSE and outputs * columns**2 <= MAX_BLOCK_CELLS
+
+    @staticmethod
+    def has_matrix(columns: int, outputs: int) -> bool:
+        """Whether the Hessian of all outputs together is small enough to hold."""
+        return Gram.has_blocks(columns, outputs) and columns * outputs <= MAX_DENSE
 
     @staticmethod
     def of(x: Design, centre: Floats, weights: Array, curvature: Array, coupling: Array | None) -> Gram:
@@ -81,8 +105,7 @@ class Gram:
 
     @property
     def is_whole(self) -> bool:
-        """Whether the Hessian of all outputs together is small enough to hold."""
-        return self.blocks is not None and self.diagonal.size <= MAX_DENSE
+        return self.blocks is not None and Gram.has_matrix(*self.diagonal.shape)
 
     def with_coupling(self, centred: Design, weights: Array, coupling: Array | None) -> Gram:
         if coupling is None:
@@ -105,8 +128,7 @@ class Gram:
         return whole
 
     def floor(self, centring: Centring) -> Floats:
-        """A diagonal just above the rounding of a centred gradient, so that a constant column takes no step."""
-        return FLOOR * np.outer(np.append(centring.centre, 0) ** 2, np.abs(self.diagonal[-1])) + 1e-100
+        return centring.floor(self.diagonal[-1])
 
 
 def _outer_gram(x: Design, factors: Array) -> Floats:

@@ -1,57 +1,49 @@
-"""The loss's Hessian as Newton's method uses it: a matrix when it is small, and otherwise a product by a pass."""
+"""The loss's Hessian in the three forms that Newton's method uses: a matrix, a QR factor, or a product by a pass."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
-from corefit.arrays import Floats
-from corefit.design.encoded import Rows
+from corefit.arrays import Array, Floats, namespace, to_host
+from corefit.design.encoded import EncodedBatch, Pass, Rows
+from corefit.design.matrix import Design
+from corefit.losses.base import Loss
 from corefit.objective import Objective
 from corefit.solvers.derivatives import HessianProduct
-from corefit.solvers.gram import FLOOR, Centring, Gram
-from corefit.solvers.linalg import JITTER, conjugate_gradient, solve_symmetric
+from corefit.solvers.gram import Centring, Gram
+from corefit.solvers.linalg import Pivoted, conjugate_gradient, plus_diagonal, solve_symmetric
 from corefit.solvers.preconditioner import preconditioner_of
 
-
-class Hessian(Protocol):
-    """H, in centred coordinates. Vectors have the shape of `beta`."""
-
-    @property
-    def centring(self) -> Centring: ...
-
-    @property
-    def stored(self) -> bool:
-        """Whether products and solves need no pass."""
-
-    @property
-    def diagonal(self) -> Floats: ...
-
-    def apply(self, vector: Floats) -> Floats: ...
-
-    def solve(self, rhs: Floats, ridge: Floats, spike: Floats, free: np.ndarray) -> Floats:
-        """(H + diag(ridge) + spike·spikeᵀ)⁻¹·rhs among the `free` entries, and 0 in the others."""
+DEPENDENT = 1e-13  # columns that differ by less than this share of their size count as dependent
+FROZEN = 1e100  # a z at which a loss has reached its asymptote, and has no curvature
+UNSEEN = 1e-12  # the same for a matrix of their squares, whose own rounding reaches 1e-13
 
 
 def hessian_of(gram: Gram, centring: Centring, objective: Objective, beta: Floats, rows: Rows) -> Hessian:
-    """`gram` is of `rows` at `beta`."""
+    """Return the Hessian in the form that its size allows. `gram` is of `rows` at `beta`."""
     matrix = gram.matrix()
     if matrix is None:
-        return HessianOperator(gram, centring, objective, beta, rows)
-    return DenseHessian(matrix + np.diag(gram.floor(centring).ravel()), centring)
+        product = partial(HessianProduct, objective.loss, beta)
+        return HessianOperator(gram, centring, beta, objective.fit_intercept, rows, product)
+    return DenseHessian(plus_diagonal(matrix, gram.floor(centring).ravel()), centring, beta)
 
 
 @dataclass(frozen=True)
 class DenseHessian:
+    """The usual form. It holds squares, so rounding hides a difference below a millionth of its columns."""
+
     matrix: Floats
     centring: Centring
-    stored = True
+    beta: Floats
 
     @property
     def diagonal(self) -> Floats:
-        return np.diagonal(self.matrix).reshape(len(self.centring.centre) + 1, -1)
+        return np.diagonal(self.matrix).reshape(self.beta.shape)
 
     @property
     def uncentred_diagonal(self) -> Floats:
@@ -59,37 +51,137 @@ class DenseHessian:
         diagonal = np.abs(self.diagonal)
         return diagonal + np.append(self.centring.centre, 0)[:, None] ** 2 * diagonal[-1]
 
-    @property
-    def blur(self) -> Floats:
-        """The diagonal that solves add to cover rounding. A curvature below it is not seen."""
-        return JITTER * np.abs(self.diagonal) + FLOOR * self.uncentred_diagonal
-
     def apply(self, vector: Floats) -> Floats:
         return (self.matrix @ vector.ravel()).reshape(vector.shape)
 
     def solve(self, rhs: Floats, ridge: Floats, spike: Floats, free: np.ndarray) -> Floats:
-        solution, index = np.zeros_like(rhs), np.flatnonzero(free)
-        if len(index):
-            system = self.matrix[np.ix_(index, index)] + np.diag(ridge[free]) + np.outer(spike[free], spike[free])
+        """(H + diag(ridge) + spike·spikeᵀ)⁻¹·rhs among the `free` entries, and 0 in the others."""
+        solution = np.zeros_like(rhs)
+        if free.any():
+            system = self._among(free, ridge)
+            if spike.any():
+                system += np.outer(spike[free], spike[free])
             solution[free] = solve_symmetric(system, rhs[free])
         return solution
+
+    def pivoted(self, ridge: Floats, free: np.ndarray) -> Pivoted:
+        """Of H + diag(ridge) among the `free` entries."""
+        floor = self.centring.floor(self.diagonal[-1])
+        scale = (np.abs(self.diagonal) + ridge + 1e6 * floor)[free] ** -0.5
+        return Pivoted.of_square(self._among(free, ridge - floor), scale, UNSEEN)
+
+    def _among(self, free: np.ndarray, ridge: Floats) -> Floats:
+        index = np.flatnonzero(free)
+        return plus_diagonal(self.matrix if free.all() else self.matrix[index][:, index], ridge[free])
+
+
+@dataclass(frozen=True)
+class FactoredHessian:
+    """H = rootᵀ·root, from the QR decomposition of the rows. It sees all that the rows themselves hold.
+
+    It is also the small form of a table with few rows and many columns.
+    """
+
+    root: Floats
+    sizes: Floats  # for each entry of the gradient, at least the sum of its terms' magnitudes
+    centring: Centring
+    beta: Floats
+    offsets: Floats  # for each feature, the constant that was taken from it, whose rounding it may still carry
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.square(self.root).sum(axis=0).reshape(self.beta.shape)
+
+    def apply(self, vector: Floats) -> Floats:
+        return (self.root.T @ (self.root @ vector.ravel())).reshape(vector.shape)
+
+    def solve(self, rhs: Floats, ridge: Floats, spike: Floats, free: np.ndarray) -> Floats:
+        """As `DenseHessian.solve`. Along a null direction the answer is very long, unless the pull is only rounding."""
+        solution = np.zeros_like(rhs)
+        if free.any():
+            factor = self.pivoted(ridge, free, spike)
+            null = factor.null_space()
+            pulls = null.T @ rhs[free]
+            noise = DEPENDENT * np.abs(null).T @ (self.sizes + np.abs(rhs))[free]
+            solution[free] = factor.solve(rhs[free]) + null @ (pulls * (np.abs(pulls) > noise)) / DEPENDENT**2
+        return solution
+
+    def pivoted(self, ridge: Floats, free: np.ndarray, spike: Floats | None = None) -> Pivoted:
+        """Of H + diag(ridge) + spike·spikeᵀ among the `free` entries."""
+        rows = [self.root[:, free.ravel()], np.zeros_like(ridge[free]) if spike is None else spike[free]]
+        if ridge[free].any():
+            rows.append(np.diag(np.sqrt(ridge[free])))
+        stacked = np.vstack(rows)
+        # At this share of its offset, a column's own last digit stays below DEPENDENT.
+        inherited = 0.005 * np.outer(np.abs(np.append(self.offsets, 0)), np.sqrt(self.diagonal[-1]))
+        return Pivoted.of_root(stacked, 1 / (np.linalg.norm(stacked, axis=0) + inherited[free] + 1e-100), DEPENDENT)
+
+
+@dataclass(frozen=True)
+class Factorisation:
+    """The pass that gives a `FactoredHessian`'s root, and its `gradient_squares`. Merged factors lose no digit."""
+
+    loss: Loss
+    linear: Callable[[EncodedBatch], Array]  # z, at which the derivatives are taken
+    centring: Centring
+
+    def __call__(self, block: EncodedBatch) -> tuple[Floats, Floats]:
+        block = block.widened()
+        z = self.linear(block)
+        (grad, hess), coupling = self.loss.derivatives(block.y, z), self.loss.coupling(z)
+        hess = hess * (namespace(z).abs(z) < FROZEN)
+        outputs, weights, x = z.shape[1], to_host(block.weights), block.x.shifted(self.centring.centre)
+        if coupling is None:
+            factors = np.sqrt(np.abs(to_host(block.weigh(hess))))[:, :, None] * np.eye(outputs)
+        else:  # diag(c) − c·cᵀ = FᵀF for F = diag(√c)·(I − 1·cᵀ), since c sums to 1
+            shares = to_host(coupling)
+            factors = np.sqrt(weights[:, None] * shares)[:, :, None] * (np.eye(outputs) - shares[:, None, :])
+        size = (x.width + 1) * outputs
+        root, step = np.empty((0, size)), max(4 * size, 2048) // outputs + 1
+        for start in range(0, len(block), step):
+            span = slice(start, min(start + step, len(block)))
+            rows = to_host(x.take(span).toarray())
+            rows = np.hstack([rows, np.ones((len(rows), 1))])
+            root = _triangle(root, (factors[span, :, None, :] * rows[:, None, :, None]).reshape(-1, size))
+        return root, gradient_squares(block.x, block.weigh(grad))
+
+    def merge(self, first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        return _triangle(first[0], second[0]), first[1] + second[1]
+
+
+def _triangle(upper: Floats, lower: Floats) -> Floats:
+    """At most as many rows as columns, with the Gram matrix of both."""
+    stacked = np.vstack([upper, lower])
+    return stacked if len(stacked) <= stacked.shape[1] else np.asarray(np.linalg.qr(stacked, mode="r"))
+
+
+def gradient_squares(x: Design, terms: Array) -> Floats:
+    """A sum over rows from which `gradient_sizes` follows."""
+    return x.squared().rmatmul(namespace(terms).abs(terms))
+
+
+def gradient_sizes(squares: Floats) -> Floats:
+    """At least Σ |term·xⱼ|, by the Cauchy–Schwarz inequality. The rounding of a gradient is a share of it."""
+    return np.sqrt(squares) * np.sqrt(squares[-1])
 
 
 @dataclass(frozen=True)
 class HessianOperator:
+    """Too large to hold. Each product is a pass of its own, which fits in lockstep do not share."""
+
     gram: Gram
     centring: Centring
-    objective: Objective
     beta: Floats
+    fit_intercept: bool
     rows: Rows
-    stored = False
+    product: Callable[[Floats], Pass[EncodedBatch, Floats]]  # the pass that multiplies by a vector, not centred
 
     @property
     def diagonal(self) -> Floats:
         return np.abs(self.gram.diagonal)
 
     def apply(self, vector: Floats) -> Floats:
-        product = self.rows.run(HessianProduct(self.objective.loss, self.beta, self.centring.raw_step(vector)))
+        product = self.rows.run(self.product(self.centring.raw_step(vector)))
         return self.centring.centred_gradient(product) + (self.gram.floor(self.centring) + self._damping) * vector
 
     @property
@@ -98,10 +190,16 @@ class HessianOperator:
         return 1e-10 * self.diagonal
 
     def solve(self, rhs: Floats, ridge: Floats, spike: Floats, free: np.ndarray) -> Floats:
+        """As `DenseHessian.solve`, roughly."""
         pinned = np.where(free, ridge, 1e12 * self.diagonal)
-        preconditioner = preconditioner_of(self.gram, pinned, self.centring, self.objective.fit_intercept)
+        preconditioner = preconditioner_of(self.gram, pinned, self.centring, self.fit_intercept)
 
         def system(vector: Floats) -> Floats:
             return free * (self.apply(vector) + ridge * vector + spike * np.vdot(spike, vector))
 
         return conjugate_gradient(system, lambda vector: free * preconditioner.solve(vector), free * rhs, 0.02, 200)
+
+
+# H in centred coordinates, taken at `beta`. Vectors have the shape of `beta`.
+StoredHessian: TypeAlias = DenseHessian | FactoredHessian
+Hessian: TypeAlias = StoredHessian | HessianOperator

@@ -1,13 +1,26 @@
 """Solvers for symmetric systems that may be singular or badly scaled."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
-from corefit.arrays import Floats
+from corefit.arrays import Floats, Integers
 
 JITTER = 1e-13  # added to a unit diagonal, to cover the rounding of the matrix
+
+
+def plus_diagonal(matrix: Floats, diagonal: Floats | float) -> Floats:
+    result = matrix.copy()
+    result.flat[:: len(result) + 1] += diagonal
+    return result
+
+
+def _finite(matrix: Floats) -> Floats:
+    return matrix if np.isfinite(matrix.sum()) else np.nan_to_num(matrix, posinf=0.0, neginf=0.0)
 
 
 def unit_cholesky(matrix: Floats, jitter: float) -> tuple[Floats, Floats]:
@@ -16,9 +29,9 @@ def unit_cholesky(matrix: Floats, jitter: float) -> tuple[Floats, Floats]:
     The jitter grows until the factor exists. An indefinite matrix has its negative eigenvalues flipped.
     """
     scale = 1 / np.sqrt(np.maximum(np.abs(np.diagonal(matrix)), 1e-200))
-    unit = np.nan_to_num(matrix * scale * scale[:, None], posinf=0.0, neginf=0.0)
+    unit = _finite(matrix * scale * scale[:, None])
     for extra in (jitter, 1e3 * jitter):
-        factor, failed = linalg.lapack.dpotrf(unit + extra * np.eye(len(unit)), lower=True, overwrite_a=True)
+        factor, failed = linalg.lapack.dpotrf(plus_diagonal(unit, extra), lower=True, overwrite_a=True)
         if not failed:
             return scale, factor
     values, vectors = np.linalg.eigh(unit)
@@ -29,7 +42,64 @@ def unit_cholesky(matrix: Floats, jitter: float) -> tuple[Floats, Floats]:
 def solve_symmetric(matrix: Floats, rhs: Floats) -> Floats:
     """matrix⁻¹·rhs. Along a null direction the answer is very long, not infinite."""
     scale, factor = unit_cholesky(matrix, JITTER)
-    return scale * linalg.cho_solve((factor, True), scale * rhs, check_finite=False)
+    return scale * linalg.lapack.dpotrs(factor, scale * rhs, lower=True)[0]
+
+
+@dataclass(frozen=True)
+class Pivoted:
+    """A factor that reveals the rank of a positive semi-definite M.
+
+    With columns times `scale` and in `order`, M = UᵀU for U = [`triangle`, `rest`]. The columns of `rest` are those
+    that depend on the others.
+    """
+
+    scale: Floats
+    order: Integers
+    triangle: Floats
+    rest: Floats
+
+    @staticmethod
+    def of_square(matrix: Floats, scale: Floats, least: float) -> Pivoted:
+        """By Cholesky's method, which stops at a squared pivot below `least`."""
+        unit = _finite(matrix * scale * scale[:, None])
+        if not (np.diagonal(unit) > least).any():
+            return Pivoted(scale, np.arange(len(unit)), unit[:0, :0], unit[:0])
+        factor, order, rank, _ = linalg.lapack.dpstrf(unit, tol=least)
+        return Pivoted(scale, order - 1, np.triu(factor[:rank, :rank]), factor[:rank, rank:])
+
+    @staticmethod
+    def of_root(root: Floats, scale: Floats, least: float) -> Pivoted:
+        """For M = rootᵀ·root, by QR with pivoting, which stops at a pivot below `least`."""
+        factor, order = linalg.qr(_finite(root * scale), mode="r", pivoting=True, check_finite=False)
+        rank = int(np.count_nonzero(np.abs(np.diagonal(factor)) > least))
+        return Pivoted(scale, order, factor[:rank, :rank], factor[:rank, rank:])
+
+    @property
+    def conditioning(self) -> float:
+        """About the least eigenvalue of the scaled M among its independent columns."""
+        if not len(self.triangle):
+            return 1.0
+        return float(linalg.lapack.dpocon(self.triangle, 1.0)[0])
+
+    def null_space(self, noise: float = 0.0) -> Floats:
+        """A direction for each dependent column: that column less its regression on the independent ones.
+
+        Scaled entries below `noise` are put to 0.
+        """
+        rank, count = self.rest.shape
+        directions = np.zeros((rank + count, count))
+        directions[self.order[rank:], np.arange(count)] = 1
+        if rank and count:
+            shares = linalg.solve_triangular(self.triangle, self.rest, check_finite=False)
+            directions[self.order[:rank]] = np.where(np.abs(shares) > noise, -shares, 0)
+        return self.scale[:, None] * directions
+
+    def solve(self, rhs: Floats) -> Floats:
+        """M⁻¹·rhs among the independent columns, and 0 in the others."""
+        solution, kept = np.zeros_like(rhs), self.order[: len(self.triangle)]
+        if len(kept):
+            solution[kept] = linalg.lapack.dpotrs(self.triangle, (self.scale * rhs)[kept])[0]
+        return self.scale * solution
 
 
 def conjugate_gradient(

@@ -1,136 +1,116 @@
-"""How far to go along a step: the points at which a descent reads the rows, and the best of them so far."""
+"""How far to go along a step: a search that brackets the minimum of the objective on that line.
+
+Plain backtracking fails twice. It stops short of a wall, such as a row with huge values that is about to be
+misclassified, so that the next Hessian misses that row and Newton's method runs into it again. And it never goes
+beyond the step, which in an exponential tail moves a margin by only 1.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from corefit.arrays import Floats
-from corefit.design.encoded import EncodedBatch, Pass, Rows, State
 from corefit.objective import Objective
-from corefit.solvers.derivatives import Derivatives, Sums
-from corefit.solvers.gram import Centring
-from corefit.solvers.hessian import DenseHessian, Hessian
-from corefit.solvers.step import Step
+from corefit.solvers.derivatives import Sums
+from corefit.solvers.lockstep import Routine
 
-
-class OutOfPasses(Exception):
-    pass
-
-
-@dataclass
-class _Rationed:
-    rows: Rows
-    left: float
-
-    def run(self, task: Pass[EncodedBatch, State]) -> State:
-        if self.left < 1:
-            raise OutOfPasses
-        self.left -= 1
-        return self.rows.run(task)
+FLAT = 0.3  # the search ends where the slope is within this share of the first. In a tail, one step leaves 1/e of it
+NOISE = 1e-12  # a rise within this share of the objective may be rounding, and the slope decides instead
 
 
 @dataclass(frozen=True)
 class Point:
+    """Parameters at which the rows have been read."""
+
     beta: Floats
     sums: Sums
     penalty: float
 
     @property
     def value(self) -> float:
+        """The objective that is being minimised, with any corner of the loss smoothed."""
         return self.sums.value + self.penalty
 
-
-class LineSearch:
-    """While `subsampled_hessian`, the Hessian is the sample's, and a pass sums only the value and the gradient."""
-
-    def __init__(
-        self, smooth: Objective, rows: Rows, sample: EncodedBatch, max_passes: float, subsampled_hessian: bool
-    ) -> None:
-        self.smooth, self.rows, self.sample = smooth, _Rationed(rows, max_passes), sample
-        self.centring = Centring.of(sample, smooth.fit_intercept)
-        self.subsampled_hessian, self.searching = subsampled_hessian, False
-        self.best: Point | None = None
-        self.lowest = math.inf
-
-    def visit(self, beta: Floats, hessian: bool) -> Point:
-        centring = self.centring if hessian and not self.subsampled_hessian else None
-        return self._record(
-            beta, self.rows.run(Derivatives(self.smooth.loss, beta, centring, not self.subsampled_hessian))
-        )
-
-    def _record(self, beta: Floats, sums: Sums) -> Point:
-        point = Point(beta, sums, self.smooth.penalty_value(beta))
-        if sums.exact + point.penalty < self.lowest or (self.best is not None and beta is self.best.beta):
-            self.best, self.lowest = point, sums.exact + point.penalty
-        return point
-
-    def search(self, point: Point, step: Step, curvature: Hessian) -> Point | None:
-        """A point along the step with a lower objective, by backtracking on a parabola."""
-        if self.smooth.loss.quadratic and isinstance(curvature, DenseHessian) and not self.subsampled_hessian:
-            predicted = self._predict(point, step, curvature)
-            if predicted is not None:
-                return predicted
-        length, held = 1.0, self.rows.rows is self.sample
-        if held and self.searching:
-            length = best_length(self.smooth, self.sample, point.beta, step.change)
-        if not self.smooth.loss.convex:  # a bounded loss may fall for ever, so a step at most quadruples the margins
-            margin, shift = (np.median(np.abs(self.sample.x.matmul(beta))) for beta in (point.beta, step.change))
-            length = min(length, 3 * (margin + 3) / (shift + 1e-100))
-        for attempt in range(2 if self.subsampled_hessian else 60):
-            if length * step.decrease < 1e-16 * point.value:
-                break
-            trial = self.visit(point.beta + length * step.change, hessian=attempt == 0)
-            rise = trial.value - point.value
-            if attempt == 0 and held:  # a step that gains what the model says needs no search, nor will the next
-                searched, self.searching = self.searching, length != 1 or not 0.7 < -rise / step.decrease < 1.15
-                if not (searched or rise < 0):
-                    return self.search(point, step, curvature)
-            if rise <= -1e-4 * min(length, 1) * step.decrease:
-                return trial if attempt == 0 or self.subsampled_hessian else self.visit(trial.beta, hessian=True)
-            shrink = length * step.decrease / (rise + 2 * length * step.decrease) if math.isfinite(rise) else 0
-            length *= min(max(shrink, 0.1 if attempt < 4 else 0.01), 0.5)
-        return None
-
-    def _predict(self, point: Point, step: Step, curvature: DenseHessian) -> Point | None:
-        """A quadratic loss is its own model, so the step's end needs no pass unless rounding spoils that model."""
-        centred = Centring(-self.centring.centre).raw_step(step.change)
-        if np.vdot(curvature.blur, centred**2) > 1e-7 * point.value:
-            return None
-        image = self.centring.raw_gradient(curvature.apply(centred))
-        value = point.sums.value + float(np.vdot(point.sums.gradient + image / 2, step.change))
-        beta = point.beta + step.change
-        if value < 1e-3 * point.sums.value or not value + self.smooth.penalty_value(beta) < point.value:
-            return None
-        return self._record(beta, replace(point.sums, value=value, exact=value, gradient=point.sums.gradient + image))
+    @property
+    def exact(self) -> float:
+        return self.sums.exact + self.penalty
 
 
-# The minimum of the objective along a line, on rows held in memory.
-#
-# Backtracking stops short of a wall, such as a row with huge values that is about to be misclassified. The next
-# Hessian then misses that row, and Newton's method runs into it again and again. The minimum lies on the wall.
+@dataclass(frozen=True)
+class _End:
+    """One end of the bracket. A corner of the penalty may give it two slopes."""
 
-FLAT = 0.05  # the search ends where the slope is within this share of the first
+    length: float
+    point: Point
+    behind: float
+    ahead: float
 
 
-def best_length(objective: Objective, block: EncodedBatch, beta: Floats, change: Floats) -> float:
-    """Beyond 1 only for a smooth penalty: the step itself says where coefficients reach 0."""
-    z, shift = block.linear(beta), block.x.matmul(change)
-    pulls = block.weigh(shift)
+def search(
+    objective: Objective,
+    visit: Callable[[Floats, bool], Routine[Point]],
+    start: Point,
+    change: Floats,
+    attempts: int,
+    longest: float = math.inf,
+) -> Routine[Point | None]:
+    """A lower point along `change`, near the lowest if the `attempts` allow, or None if there is none.
 
-    def grad(length: float) -> float:
-        behind, ahead = (objective.penalty_value(beta + (length + by) * change) for by in (-1e-6, 0))
-        found = float(np.vdot(objective.loss.derivatives(block.y, z + length * shift)[0], pulls))
-        return found + (ahead - behind) / 1e-6 if math.isfinite(found) else math.inf
+    `visit(beta, is_first)` reads the rows. The first trial is usually the last, so it may bring the Hessian along.
+    """
+    low, high = _end(objective, start, change, 0.0), None
+    flat, length, width = -FLAT * low.ahead, min(1.0, longest), math.inf
+    for attempt in range(attempts if flat > 0 else 0):
+        beta = start.beta + length * change
+        if np.array_equal(beta, low.point.beta):
+            break
+        trial = _end(objective, (yield from visit(beta, attempt == 0)), change, length)
+        rise = trial.point.value - low.point.value
+        is_lower = rise < NOISE * abs(start.value) or (objective.loss.convex and trial.behind <= 0 and rise < math.inf)
+        # Far up an exponential, the slope flattens long before the objective stops falling by large factors.
+        is_plunging = high is None and -trial.ahead * length > trial.point.value > 1e-12 * start.value
+        if is_lower and trial.behind <= flat and (length >= longest or (trial.ahead >= -flat and not is_plunging)):
+            return trial.point
+        if low.ahead >= -flat and not (is_lower and trial.ahead < 0):
+            return trial.point if rise < 0 else low.point
+        low, high = (trial, high) if is_lower and trial.ahead < 0 else (low, trial)
+        if high is None:
+            length = min(2 * length, longest)
+        elif high.length - low.length < 1e-15 * high.length:
+            break
+        else:
+            length = _between(low, high, attempt, high.length - low.length < 0.7 * width)
+            width = high.length - low.length
+    lowest = min([low] if high is None else [low, high], key=lambda end: np.nan_to_num(end.point.value, nan=math.inf))
+    return lowest.point if lowest.length > 0 else None
 
-    low, high, flat = 0.0, math.inf, FLAT * abs(grad(1e-6))
-    length, longest = 1.0, 1.0 if objective.penalty.sparse else 64.0
-    for _ in range(40):
-        found = grad(length)
-        if abs(found) <= flat or (found < 0 and length == longest):
-            return length
-        low, high = (length, high) if found < 0 else (low, length)
-        length = 2 * low if high == math.inf else (low + high) / 2 if low else high / 4
-    return low or length
+
+def _end(objective: Objective, point: Point, change: Floats, length: float) -> _End:
+    slope = float(np.vdot(point.sums.gradient + objective.penalty_gradient(point.beta), change))
+    if not objective.has_kinks:
+        return _End(length, point, slope, slope)
+    kinks = objective.kinks(point.beta)
+    slope += float(np.vdot(kinks * np.sign(point.beta), change))
+    jump = float(np.vdot(kinks * (point.beta == 0), np.abs(change)))
+    return _End(length, point, slope - jump, slope + jump)
+
+
+def _between(low: _End, high: _End, attempt: int, is_shrinking: bool) -> float:
+    """The next length to try. `is_shrinking` says that the last one took a fair part off the bracket."""
+    width, turn = high.length - low.length, high.behind - low.ahead
+    # As shares of the bracket: where the slope would cross 0 if it were linear, and where the two tangents meet.
+    secant = meeting = math.nan
+    if 0 < turn < math.inf and high.behind > 0:
+        secant = -low.ahead / turn
+        meeting = (high.behind - (high.point.value - low.point.value) / width) / turn
+    if 0.3 < meeting < 0.7 and (is_shrinking or low.length == 0):  # a parabola's tangents meet at 0.5
+        return low.length + width * secant
+    if 1e-9 < meeting < 1 and is_shrinking and (secant > 0.01 or meeting < 0.5 or low.length > 0):  # a wall
+        return low.length + width * meeting
+    if low.length == 0:  # a step along a direction without curvature can be too long by any factor
+        return high.length * 0.25 ** (2 ** min(max(attempt - 1, 0), 5))
+    return math.sqrt(low.length * high.length) if high.length > 4 * low.length else low.length + width / 2

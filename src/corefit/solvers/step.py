@@ -9,24 +9,27 @@ import numpy as np
 
 from corefit.arrays import Floats
 from corefit.objective import Objective
-from corefit.solvers.hessian import Hessian
+from corefit.solvers.hessian import Hessian, HessianOperator
+
+MOST_ENTERING = 32  # in one round, unless more are in already: the columns of a wide table must not all come at once
 
 
 @dataclass(frozen=True)
 class Step:
     change: Floats
     decrease: float  # of the model: the estimate of how far the objective is above its minimum
+    solved: bool  # whether the step's end meets the model's optimality conditions
 
 
 def newton_step(
     objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian, ample: float = math.inf
 ) -> Step:
     """`gradient` is the loss's. A step that gains more than `ample` may be left rough, if refining it needs passes."""
-    gradient = curvature.centring.centred_gradient(gradient)
-    if objective.alpha > 0 and objective.penalty.sparse:
+    gradient, stored = curvature.centring.centred_gradient(gradient), not isinstance(curvature, HessianOperator)
+    if objective.has_kinks:
         model = _ActiveSet(objective, beta, gradient, curvature)
-        decrease = model.minimise() if curvature.stored else model.approach(ample)
-        change = model.point - beta
+        solved = model.minimise() if stored else model.approach(ample)
+        change, decrease = model.point - beta, -model.value
     else:
         grad = gradient + objective.penalty_gradient(beta)
         ridge = objective.penalty_curvature(beta, gradient)
@@ -34,68 +37,78 @@ def newton_step(
             # Collinear columns share their pull, so none gets as far as `ridge` assumes. Tiny ones must not stick.
             ridge = np.maximum(ridge, np.minimum(least * objective.spread(beta) ** 2, 1e-3 * curvature.diagonal))
         change = -curvature.solve(grad, ridge, np.zeros_like(beta), objective.free(beta))
-        decrease = -float(np.vdot(grad, change)) / 2
-    return Step(curvature.centring.raw_step(change), max(decrease, 0.0))
+        decrease, solved = -float(np.vdot(grad, change)) / 2, stored
+        if objective.alpha > 0 and not objective.penalty.quadratic:
+            # `ridge` only models this penalty. Its conjugate says what the slope that the model ends with can gain.
+            gain = objective.penalty_gap(beta, objective.penalty_gradient(beta) + ridge * change)
+            decrease += max(gain - float(np.vdot(ridge * change, change)) / 2, 0.0)
+    return Step(curvature.centring.raw_step(change), max(decrease, 0.0) if decrease == decrease else math.inf, solved)
 
 
 class _ActiveSet:
-    """For a penalty with a corner at 0. Within one orthant the model is quadratic, so each round is one solve."""
+    """For a penalty with a corner at 0. Within one orthant the model is quadratic, so each round is one solve.
+
+    `value` is the model's at `point` less that at `beta`, summed from differences so that a tiny gain still shows.
+    """
 
     def __init__(self, objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian) -> None:
-        self.objective, self.beta, self.gradient, self.curvature = objective, beta, gradient, curvature
-        self.point, self.image = beta, np.zeros_like(beta)  # image = H·(point − beta)
-        self.value = self.start = objective.penalty_value(beta)
+        self.beta, self.curvature, self.stored = beta, curvature, not isinstance(curvature, HessianOperator)
+        spread = objective.spread(beta)
+        self.penalised, self.always_free = spread > 0, objective.free(beta) & (spread == 0)
+        self.ridge = objective.penalty_curvature(beta, gradient)
+        self.spike = math.sqrt(objective.alpha * objective.penalty.kink_growth) * spread
+        self.first_slope, self.first_kinks = gradient + objective.penalty_gradient(beta), objective.kinks(beta)
+        self.point, self.value, self.slope, self.kinks = beta, 0.0, self.first_slope, self.first_kinks
 
-    def minimise(self) -> float:
-        """The model's decrease."""
+    def minimise(self) -> bool:
+        """Return whether the optimality conditions were met."""
         for _ in range(50 + 4 * self.beta.size):
             before = self.value
             direction, signs = self._direction(0.0)
-            first = min(float(self._reach(direction, signs).min()), 1.0)
-            self._advance(direction, signs, [*(t for t in 0.5 ** np.arange(12) if t > first), first])
-            gain = before - self.value
-            if gain <= 0 or (first == 1 and (gain <= 1e-9 * (self.start - self.value) or not self._entering().any())):
+            reach = self._reach(direction, signs)
+            first = min(float(reach.min()), 1.0)
+            shorter = [t for t in 0.5 ** np.arange(12) if t > first] if first < 1 else []
+            self._advance(direction, reach, [*shorter, first])
+            if first == 1 and not self._entering().any():
+                return True
+            if not self.value < before:
                 break
-        return self.start - self.value
+        return False
 
-    def approach(self, ample: float) -> float:
-        """The same where every product is dear, so that many entries must change sides in each round.
+    def approach(self, ample: float) -> bool:
+        """The same where every product is dear, so that many entries must change sides in each round. It stops short.
 
-        Levenberg's damping keeps the direction short enough for that. Only a round with next to no damping shows
-        that little is left; until there is one, the decrease is given as at least `ample`.
+        Levenberg's damping keeps the direction short enough for that.
         """
         damping = 1e-4
         for _ in range(30):
             before = self.value
             direction, signs = self._direction(damping)
-            promised = -float(np.vdot(self._slope() + self.objective.kinks(self.point) * signs, direction)) / 2
-            self._advance(direction, signs, [1.0, 0.3])
-            gained = self.start - self.value
-            settled = damping < 1e-7 and promised <= max(0.05 * gained, 1e-3 * ample if ample < math.inf else 0)
+            promised = -float(np.vdot(self.slope + self.kinks * signs, direction)) / 2
+            self._advance(direction, self._reach(direction, signs), [1.0, 0.3])
+            gained = -self.value
+            settled = damping < 1e-7 and promised <= 0.05 * gained
             if settled or not promised > 0 or (gained > ample and before - self.value <= 0.3 * gained):
-                return gained
+                break
             damping *= 1e-2 if before - self.value > 0.5 * promised else 1 if self.value < before else 30
-        return max(self.start - self.value, ample if ample < math.inf else 0)
-
-    def _slope(self) -> Floats:
-        return self.gradient + self.image + self.objective.penalty_gradient(self.point)
+        return False
 
     def _entering(self) -> np.ndarray:
-        kinks = self.objective.kinks(self.point)
-        return (self.point == 0) & (np.abs(self._slope()) > kinks * (1 + 1e-10)) & (self.objective.spread(kinks) > 0)
+        return (self.point == 0) & (np.abs(self.slope) > self.kinks * (1 + 1e-10)) & self.penalised
 
     def _direction(self, damping: float) -> tuple[Floats, Floats]:
         """The Newton direction within an orthant, and that orthant's signs."""
-        objective, grad, entering = self.objective, self._slope(), self._entering()
-        spread, kinks = objective.spread(grad), objective.kinks(self.point)
-        ridge = objective.penalty_curvature(self.point, grad) + damping * self.curvature.diagonal * (spread > 0)
+        grad, kinks, entering = self.slope, self.kinks, self._entering()
+        ridge = self.ridge + damping * self.curvature.diagonal * self.penalised if damping else self.ridge
+        if self.stored and np.count_nonzero(entering) > (most := max(int(np.count_nonzero(self.point)), MOST_ENTERING)):
+            urgency = entering * (np.abs(grad) - kinks) / np.sqrt(self.curvature.diagonal + 1e-100)
+            entering &= urgency >= np.partition(urgency, -most, axis=None)[-most]
         while True:
-            signs = np.where(entering, -np.sign(grad), np.sign(self.point)) * (spread > 0)
-            free = objective.free(grad) & ((signs != 0) | (spread == 0))
-            spike = np.sqrt(objective.alpha * objective.penalty.kink_growth) * spread * signs
-            direction = -self.curvature.solve(grad + kinks * signs, ridge, spike, free)
+            signs = np.where(entering, -np.sign(grad), np.sign(self.point)) * self.penalised
+            free = self.always_free | (signs != 0)
+            direction = -self.curvature.solve(grad + kinks * signs, ridge, self.spike * signs, free)
             backward = entering & (direction * signs < 0)
-            if not backward.any() or not self.curvature.stored:
+            if not backward.any() or not self.stored:
                 return np.where(backward, 0, direction), signs
             if (backward == entering).all() and entering.sum() > 1:  # alone, the steepest one moves forward
                 backward.flat[np.argmax(entering * (np.abs(grad) - kinks))] = False
@@ -105,16 +118,18 @@ class _ActiveSet:
         """For each entry, the length at which it hits 0."""
         return np.divide(-self.point, direction, out=np.full_like(direction, np.inf), where=direction * signs < 0)
 
-    def _advance(self, direction: Floats, signs: Floats, lengths: list[float]) -> None:
+    def _advance(self, direction: Floats, reach: Floats, lengths: list[float]) -> None:
         """Move to the best of a few points along `direction`, each held in the orthant."""
-        origin, reach, improved = self.point, self._reach(direction, signs), False
+        origin, improved = self.point, False
         for length in lengths:
             point = np.where(reach <= length, 0.0, origin + length * direction)
-            image = self.curvature.apply(point - self.beta)
-            value = float(np.vdot(self.gradient + image / 2, point - self.beta)) + self.objective.penalty_value(point)
-            if value < self.value:
-                self.point, self.image, self.value, improved = point, image, value, True
+            change, growth = point - self.beta, np.abs(point) - np.abs(self.beta)
+            image, spiked = self.curvature.apply(change) + self.ridge * change, float(np.vdot(self.spike, growth))
+            value = float(np.vdot(self.first_slope + image / 2, change) + np.vdot(self.first_kinks, growth))
+            if value + spiked**2 / 2 < self.value:
+                self.point, self.value, improved = point, value + spiked**2 / 2, True
+                self.slope, self.kinks = self.first_slope + image, self.first_kinks + spiked * self.spike
             elif improved:
                 break
-            if improved and not self.curvature.stored:
+            if improved and not self.stored:
                 break

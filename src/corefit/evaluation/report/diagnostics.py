@@ -71,7 +71,8 @@ def _gaps(context: FitContext, fits: list[Floats]) -> Floats:
     objective = context.problem.objective
     values = context.rows.run(Values(objective.loss, fits)) + [objective.penalty_value(beta) for beta in fits]
     values = np.nan_to_num(values, nan=np.inf, posinf=np.inf)
-    minimum = values.min() / (1 + (measure_gap(context, fits[int(values.argmin())], prove=False).estimate or 0.0))
+    left = measure_gap(context, fits[int(values.argmin())], prove=False).estimate
+    minimum = values.min() / (1 + (left if left is not None and left < np.inf else 0.0))
     return (values - minimum) / max(minimum, 1e-100)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, Literal
@@ -22,9 +23,10 @@ from corefit.evaluation.report.diagnostics import (
     run_trials,
 )
 from corefit.evaluation.report.plots import gap_against_size, quality_plots, weight_spread
-from corefit.evaluation.result import METRICS, Evaluation, figure, group_table, rounded_up
+from corefit.evaluation.result import METRICS, Evaluation, figure, group_table
 from corefit.losses.base import Domain
 from corefit.models.summary import largest_effects
+from corefit.printable import rounded_up
 from corefit.solvers.duality import why_unprovable
 
 EFFECTS = 12
@@ -193,6 +195,8 @@ def shortcut_verdict(evaluation: Evaluation, recorded: float | None) -> Verdict:
         basis = "This was estimated when the model was fitted. It is not proved, and these rows cannot check it."
     else:
         return Verdict("unknown", "Not measured", "Run the report on the training rows to measure the gap.")
+    if gap == math.inf:
+        return Verdict("unknown", "Not known", "The solver stopped before it could tell how far the minimum is.")
     meaning = f"The gap is the share by which the objective exceeds that of a full fit. {basis}"
     if gap <= CLOSE:
         return Verdict("good", f"Yes: the gap is {words}", meaning)

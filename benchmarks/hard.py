@@ -1,0 +1,107 @@
+"""Count the false gaps, false bounds and warnings on hard problems, across every convex loss, penalty and route.
+
+Give a count of problems, or two numbers for a range of seeds. Each fault is listed on standard error with its seed.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from scipy import sparse
+
+import corefit
+from benchmarks.hard_problems import KINDS, HardProblem, hard_problem
+from benchmarks.markdown import print_table
+from corefit.plan import Route, forced
+from corefit.solvers import gram
+
+CASES, TOL = 5000, 1e-6
+FAULTS = ("false gap", "false gap from evaluate", "bound below the truth")
+COLUMNS = ("problems", *FAULTS, "stopped short", "not proved", "separated", "judge as good")
+
+
+@contextmanager
+def plan_of(seed: int, problem: HardProblem) -> Iterator[None]:
+    """Force a route, with samples so small that they miss much. Some wide problems never store their Hessian."""
+    random = np.random.default_rng([seed, 1])
+    route, size = list(Route)[random.integers(len(Route))], len(problem.y) // 2
+    sizes = {} if route is Route.IN_MEMORY else {"pilot_size": size, "reservoir_size": size, "largest_reservoir": size}
+    is_applied = problem.kind in ("wide", "sparse") and random.random() < 0.3
+    with (
+        forced(route=route, compiled=random.random() < 0.25, **sizes),
+        mock.patch.object(gram, "MAX_DENSE", 10 if is_applied else gram.MAX_DENSE),
+    ):
+        yield
+
+
+def _fitted(problem: HardProblem, x: Any, **options: Any) -> tuple[corefit.Model, np.ndarray, str]:
+    """Return the model, its parameters and its warnings."""
+    settings = {name: getattr(problem, name) for name in ("loss", "penalty", "alpha", "weights", "offset")}
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        model = corefit.fit(x, problem.y, **settings, **options)
+    beta = np.vstack([np.atleast_2d(model.coef).T, np.atleast_1d(model.intercept)])
+    return model, beta, " ".join(str(one.message) for one in said)
+
+
+def judge(seed: int) -> dict[str, str]:
+    """Return the columns that this problem counts in, each with its details."""
+    problem = hard_problem(seed)
+    x = sparse.csr_array(problem.x) if problem.kind == "sparse" else problem.x
+    with plan_of(seed, problem):
+        model, beta, said = _fitted(problem, x, seed=seed)
+        proved, proved_beta, said_of_proof = _fitted(problem, x, seed=seed + 1, prove=True)
+        rough, rough_beta, _ = _fitted(problem, x, seed=seed, tol=0.1)
+        with warnings.catch_warnings(action="ignore"):
+            check = corefit.evaluate(rough, x, problem.y, weights=problem.weights, offset=problem.offset, prove=True)
+    theirs = problem.independent_fits()
+    best = min([*theirs, beta, proved_beta, rough_beta], key=problem.value)
+    least, floor = problem.value(best), problem.floor(best)
+
+    def truth(point: np.ndarray) -> float:
+        excess = problem.value(point) - least - floor
+        return float(excess / max(least, 1e-300)) if excess > 0 else 0.0
+
+    def claim(fit: corefit.Model, warned: str) -> float:
+        return max(fit.gap, TOL) if "stopped" in warned else TOL
+
+    bound = np.inf if check.gap_bound is None else check.gap_bound
+    found = {
+        "problems": True,
+        "false gap": truth(beta) > claim(model, said) or truth(proved_beta) > claim(proved, said_of_proof),
+        "false gap from evaluate": truth(rough_beta) > 1.25 * check.gap + TOL / 10,
+        "bound below the truth": truth(proved_beta) > proved.gap_bound or truth(rough_beta) > bound,
+        "stopped short": "stopped" in said,
+        "not proved": proved.gap_bound > TOL,
+        "separated": "separated" in said,
+        "judge as good": any(truth(point) <= TOL for point in theirs),
+    }
+    details = (
+        f"{problem.kind}, {problem.loss}, {problem.alpha:g} {problem.penalty}: gap {model.gap:.1e} for "
+        f"{truth(beta):.1e}, bound {proved.gap_bound:.1e} for {truth(proved_beta):.1e}, "
+        f"evaluate {check.gap:.1e} and {bound:.1e} for {truth(rough_beta):.1e}"
+    )
+    return {column: details for column, holds in found.items() if holds}
+
+
+def main(seeds: range) -> None:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for seed in seeds:
+        found = judge(seed)
+        for kind in (KINDS[seed % len(KINDS)], "all"):
+            counts[kind].update(found.keys())
+        if faults := [column for column in (*FAULTS, "stopped short", "not proved") if column in found]:
+            print(f"{seed} {faults}: {found['problems']}", file=sys.stderr, flush=True)
+    rows = ([kind, *(f"{counts[kind][column]:,}" for column in COLUMNS)] for kind in (*KINDS, "all"))
+    print_table(["Kind", *map(str.capitalize, COLUMNS)], rows)
+
+
+if __name__ == "__main__":
+    main(range(*map(int, sys.argv[1:] or [CASES])))

@@ -1,0 +1,599 @@
+"""Newton's method, and the one rule that ends every fit. A loss with a corner is smoothed, ever more narrowly.
+
+The decrement has to be within the goal, and has to survive the tests in `doubts`. A doubt makes the next Hessian a
+better one: first the sample's, then that of all rows, then their QR factor. A fit that ends in any other way says why,
+and its gap is infinite unless a tested estimate is at hand.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from corefit.arrays import Array, Floats
+from corefit.design.encoded import EncodedBatch, Pass, State
+from corefit.losses.base import Dispersion, Domain, Loss
+from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
+from corefit.objective import Objective
+from corefit.solvers import doubts
+from corefit.solvers.derivatives import Derivatives, Sums
+from corefit.solvers.duality import DualPoint, FrozenDerivatives, FrozenProduct, lower_bound, why_unprovable
+from corefit.solvers.gram import Gram
+from corefit.solvers.hessian import (
+    DenseHessian,
+    FactoredHessian,
+    Factorisation,
+    Hessian,
+    HessianOperator,
+    gradient_sizes,
+    hessian_of,
+)
+from corefit.solvers.line_search import Point, search
+from corefit.solvers.lockstep import Budget, OutOfPasses, Routine
+from corefit.solvers.origin import Origin
+from corefit.solvers.step import Step, newton_step
+
+DEFAULT_TOL = 1e-6  # at this or a tighter one, a likelihood also ends within MAX_DISTANCE
+MAX_DISTANCE = 0.1  # from the optimum, in standard errors
+SAMPLING_ERROR = 0.04  # of a sample's Hessian that is fit to give standard errors
+MAX_STEPS = 400
+MAX_IDLE = 4  # steps in a row that lower neither the objective nor the decrement
+MAX_FREEZES = 12  # rounds of freezing rows in one dual point
+STALE = 1e-3  # the sample's Hessian is taken afresh when the objective has fallen by this share
+MAX_ROOT_CELLS, MAX_ROOT_COLUMNS = 2**23, 2000  # of a QR factor, and of one whose columns are all solved for at once
+FEW_ROWS = 300  # with no more than these, a wide table's factor is quicker under a corner than conjugate gradients
+
+OVERFLOW = "the objective overflows: rescale the target or the largest columns"
+ROUNDING = "rounding errors hide any further decrease"
+LARGE_INTERCEPT = "float64 cannot hold so large an intercept closely: subtract a constant from the largest columns"
+UNPROVED = "no dual point proves it"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Stop when the gap is within `tol`, or within `share` of what has been gained since the start."""
+
+    tol: float
+    share: float = 0.0
+    max_passes: float = math.inf
+    chance: float = 0.0  # the share of the objective that a meaningless direction may gain on a sample
+    prove: bool = False  # the proved bound has to be within the goal, and not only the estimate
+    distance: float = math.inf  # from the optimum in standard errors, for a loss that has them
+
+    @staticmethod
+    def of_user(tol: float, max_passes: float = math.inf, prove: bool = False) -> Goal:
+        """Return the goal of a fit of all rows. It aims at half of `tol`, since the gap is an estimate."""
+        return Goal(tol / 2, 0.0, max_passes, 0.0, prove, MAX_DISTANCE if tol <= 1.001 * DEFAULT_TOL else math.inf)
+
+
+@dataclass(frozen=True)
+class Solution:
+    beta: Floats
+    value: float  # the objective at `beta`, or just before a last small step down to it
+    minimum: float  # a tested estimate of the least objective, or 0 if there is none
+    loss: Loss  # as last used: smoothed, if it has a corner
+    last: Floats  # the last iterate, which minimises `loss`. It differs from `beta` only for a smoothed loss
+    first_value: float  # the objective at the start
+    curvature: Hessian | None  # the last that was used, for rows that are measured from `origin`
+    origin: Origin
+    stop_reason: str | None = None  # why the goal was not reached
+    point: Point | None = None  # the last read of the rows, which can save another descent its first
+    sample: EncodedBatch | None = None  # the rows that `curvature` is of, where they are not all
+    distance: float = 0.0  # from the optimum in standard errors, where the goal limits it
+    runaway: Floats | None = None  # under separation, a direction in which the objective falls for ever
+    lower_bound: float = 0.0  # on the minimum; proved
+    floor: float = 0.0  # an excess that rounding explains, where the descent had cause to work it out
+
+    @property
+    def gap(self) -> float:
+        """An estimate of value/minimum − 1. It is infinite when nothing is known."""
+        return self.gap_at(self.value, max(self.minimum, self.lower_bound))
+
+    @property
+    def gap_bound(self) -> float:
+        """A proved bound on the gap, which is infinite unless the goal asked for one and there is one."""
+        return self.gap_at(self.value, self.lower_bound)
+
+    def gap_at(self, value: float, minimum: float) -> float:
+        """Return value/minimum − 1, or 0 for an excess within the floor."""
+        if value - minimum <= self.floor:
+            return 0.0
+        return value / minimum - 1 if minimum > 0 else math.inf
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """What the tests make of a decrement."""
+
+    excess: float  # of the objective over its minimum
+    hessian: Hessian  # without the rows that the earlier of `steps` froze
+    steps: tuple[Step, ...]  # Newton's, then one for each round of freezing
+
+
+class Descent:
+    """One run of Newton's method, as a routine. Inside it, rows and parameters are measured from `origin`.
+
+    `sample` is a weighted stand-in for the budget's rows. With `subsampled_hessian`, its Hessian is used for as long as
+    that works. `curvature` is that Hessian near the start, given only for a sample that a scoring pass drew. `known` is
+    a read of the rows that has been made already, with their Hessian.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        budget: Budget,
+        sample: EncodedBatch,
+        goal: Goal,
+        subsampled_hessian: bool = False,
+        curvature: Hessian | None = None,
+        known: Point | None = None,
+    ) -> None:
+        self.objective, self.smooth, self.goal, self.budget = objective, objective, goal, budget
+        self.origin, self.centring = Origin.and_centring(objective, sample)
+        self.sample_as_read, self.sample = sample, self.origin.moved(sample)
+        self.is_held, self.is_scored = budget.rows is sample, curvature is not None
+        # Where the Hessian comes from.
+        self.is_sampled = subsampled_hessian and not isinstance(objective.loss, NonSmoothLoss) and not goal.prove
+        self.is_factored = False
+        self.hessian = curvature if self.is_sampled and not self.origin else None
+        self.known = None if self.origin or self.is_sampled else known
+        self.drift = 0.0  # the decrease since the sample's Hessian was taken
+        # What is known so far.
+        self.best: Point | None = None
+        self.last: Point | None = None
+        self.end: Floats | None = None  # the answer, if it is not `best`
+        self.first_value, self.least_decrease, self.idle = math.inf, math.inf, 0
+        self.minimum, self.lower_bound, self.floor, self.distance = 0.0, 0.0, 0.0, 0.0
+        self.strictness = 1.0  # the share of the goal that the estimate has to meet before the next try at a proof
+        self.runaway: Floats | None = None
+
+    def run(self, start: Floats, width: float = 0) -> Routine[Solution]:
+        """Minimise from `start`. `width` is the first smoothing of a corner, and 0 takes a broad one."""
+        start, loss = self.origin.into(start), self.objective.loss
+        if isinstance(loss, NonSmoothLoss):
+            self.smooth = self.objective.with_loss(SmoothedLoss(loss, width or broad_width(loss, self.sample, start)))
+        if self.objective.has_kinks and self.is_held and len(self.sample) * start.shape[1] <= FEW_ROWS:
+            self.is_factored = not Gram.has_matrix(*start.shape) and self._can_factor(start)
+        try:
+            stop_reason = yield from self._descend(start)
+        except OutOfPasses:
+            stop_reason = "max_passes ran out"
+        return self._solution(start, stop_reason)
+
+    def _descend(self, start: Floats) -> Routine[str | None]:
+        """Return the reason for stopping short, if there is one."""
+        point = yield from self._visit(start)
+        self.first_value, previous = point.exact, math.inf
+        if not point.value < 1e200:
+            point = yield from self._visit(null_beta(self.objective, self.sample))
+        for count in range(MAX_STEPS):
+            if not math.isfinite(point.value):
+                return OVERFLOW
+            point, step = yield from self._step(point)
+            # The step changes the smoothing's slack too, by up to the product of their roots.
+            excess = (math.sqrt(max(point.sums.slack, 0)) + math.sqrt(step.decrease)) ** 2
+            is_stuck, is_slow = self.idle >= MAX_IDLE, step.decrease > 0.3 * previous
+            if is_stuck or (excess > 1e-3 * point.exact and (count > 5 or point.exact <= 1e-12 * self.first_value)):
+                self.floor = doubts.rounding_floor(self.objective, self.sample_as_read, self.origin.back(point.beta))
+            is_close, weakness = self._is_close(point, step, excess), doubts.Weakness()
+            is_creeping = is_slow and self.smooth is self.objective and step.decrease < 1e-3 * point.value
+            if is_close or is_stuck or is_creeping or count % 32 == 31:
+                weakness = self._weakness(point, step)
+                if self._sharpen(point, weakness, not is_close and (is_stuck or (is_slow and self.is_sampled))):
+                    if (yield from self._is_chance(point, step)):
+                        self.minimum = point.exact - excess
+                        return None
+                    previous = math.inf
+                    continue
+            better, can_narrow = None, self._can_narrow(point, step, is_stuck)
+            if is_close or (is_stuck and not can_narrow):
+                verdict = yield from self._test(point, step, is_slow or is_stuck)
+                if verdict is None and self.is_sampled:
+                    self._sharpen(point, weakness, True)
+                    continue
+                if verdict is not None and (yield from self._is_reached(point, verdict)):
+                    if weakness.is_hidden and point.exact > self.floor:
+                        self.minimum = self.lower_bound = 0.0
+                        return ROUNDING
+                    yield from self._finish(point, verdict, weakness)
+                    return None
+                better = yield from self._detour(point, verdict)
+                if better is None and is_stuck and not can_narrow:
+                    return self._give_up(point, None if weakness.is_hidden else verdict)
+            if better is None and can_narrow:
+                better = yield from self._narrowed(point)
+            elif better is None:
+                better = yield from self._search(point, step)
+                self.idle = MAX_IDLE if better is None else self.idle
+            point, previous, self.drift = better or point, step.decrease, self.drift + step.decrease
+        self.minimum = 0.0
+        return f"{MAX_STEPS} Newton steps were not enough: the problem is badly conditioned, so try a larger alpha"
+
+    # Reading the rows.
+
+    def _ask(self, task: Pass[EncodedBatch, State]) -> Routine[State]:
+        return (yield self.origin.applied_to(task))
+
+    def _visit(self, beta: Floats, with_hessian: bool = True) -> Routine[Point]:
+        sums = self._foreseen(beta)
+        if sums is None:
+            has_hessian = self.is_sampled or self.is_factored or (self.smooth.loss.quadratic and self.hessian)
+            centring = self.centring if with_hessian and not has_hessian else None
+            sums = yield from self._ask(Derivatives(self.smooth.loss, beta, centring, not self.is_sampled))
+            if self.smooth.loss.quadratic and not self.is_sampled:
+                self.known = Point(beta, sums, 0.0)
+        point = Point(beta, sums, self.smooth.penalty_value(beta))
+        if point.exact < (math.inf if self.best is None else self.best.exact):
+            self.best = point
+        return point
+
+    def _foreseen(self, beta: Floats) -> Sums | None:
+        """Return the sums at `beta` if they need no pass. A quadratic loss is its own model, but for rounding."""
+        known = self.known
+        if known is None or np.array_equal(beta, known.beta):
+            return None if known is None else known.sums
+        if not self.smooth.loss.quadratic or self.is_factored:
+            return None
+        if self.hessian is None and known.sums.gram is not None:
+            self.hessian = hessian_of(known.sums.gram, self.centring, self.smooth, known.beta, self.budget)
+        if not isinstance(self.hessian, DenseHessian):
+            return None
+        change = self.centring.centred_step(beta - known.beta)
+        image = self.hessian.apply(change)
+        value = known.sums.value + float(
+            np.vdot(self.centring.centred_gradient(known.sums.gradient) + image / 2, change)
+        )
+        if not np.vdot(self.hessian.uncentred_diagonal, change**2) + known.sums.value < 1e4 * value:
+            return None
+        return Sums(value, known.sums.gradient + self.centring.raw_gradient(image), None, value, 0.0)
+
+    def _step(self, point: Point) -> Routine[tuple[Point, Step]]:
+        """Return the point, read again if it lacks its Hessian, and Newton's step from it."""
+        hessian = self.hessian
+        is_current = hessian is not None and (self.smooth.loss.quadratic or hessian.beta is point.beta)
+        if self.is_sampled and not is_current and (hessian is None or self.drift >= STALE * point.value):
+            gram, self.drift = self.sample.run(Derivatives(self.smooth.loss, point.beta, self.centring)).gram, 0.0
+            assert gram is not None
+            hessian = hessian_of(gram, self.centring, self.smooth, point.beta, self.sample)
+        elif self.is_factored and not is_current:
+            hessian = yield from self._factor(partial(EncodedBatch.linear, beta=point.beta), point.beta)
+        elif not self.is_sampled and not is_current:
+            if point.sums.gram is None:
+                self.known = None
+                point = yield from self._visit(point.beta)
+            assert point.sums.gram is not None
+            hessian = hessian_of(point.sums.gram, self.centring, self.smooth, point.beta, self.origin.rows(self.budget))
+        assert hessian is not None
+        ample = 3 * max(self.strictness * self.goal.tol * point.value, point.sums.slack, 1e-14 * point.value)
+        step = newton_step(self.smooth, point.beta, point.sums.gradient, hessian, ample)
+        has_gained = self.last is None or point.value < self.last.value - 1e-13 * abs(point.value)
+        if self.idle < MAX_IDLE:
+            self.idle = 0 if has_gained or step.decrease < 0.7 * self.least_decrease else self.idle + 1
+        self.hessian, self.last, self.least_decrease = hessian, point, min(self.least_decrease, step.decrease)
+        return point, step
+
+    def _factor(self, linear: Callable[[EncodedBatch], Array], beta: Floats) -> Routine[FactoredHessian]:
+        root, squares = yield from self._ask(Factorisation(self.smooth.loss, linear, self.centring))
+        offsets = self.centring.centre + self.origin.features
+        return FactoredHessian(root, gradient_sizes(squares), self.centring, beta, offsets)
+
+    def _search(self, point: Point, step: Step) -> Routine[Point | None]:
+        longest = 64.0
+        if self.objective.has_kinks:  # a longer step must not carry a coefficient across its corner
+            beta, change = point.beta[:-1], step.change[:-1]
+            longest = max(float(np.min(-beta / change, where=beta * change < 0, initial=longest)), 1.0)
+        if not self.smooth.loss.convex:  # a bounded loss may fall for ever, so a step at most quadruples the margins
+            margin, shift = (np.median(np.abs(self.sample.x.matmul(beta))) for beta in (point.beta, step.change))
+            longest = min(longest, 3 * (margin + 3) / (shift + 1e-100))
+        attempts = 2 if self.is_sampled else 8 if step.decrease < 1e-20 * point.value else 60
+        return (yield from search(self.smooth, self._visit, point, step.change, attempts, longest))
+
+    def _can_narrow(self, point: Point, step: Step, is_stuck: bool) -> bool:
+        """Say whether the smoothing, and not the distance to its own minimum, is what keeps the gap open."""
+        if point.sums.slack <= max(1e-15 * point.value, 1e-3 * self.floor):
+            return False
+        is_ample = point.sums.slack < 0.1 * self.strictness * self._allowed(point)
+        return not is_ample and step.decrease < (1 if is_stuck else 0.3) * point.sums.slack
+
+    def _narrowed(self, point: Point) -> Routine[Point]:
+        loss = self.smooth.loss
+        assert isinstance(loss, SmoothedLoss)
+        factor = np.clip(0.7 * (self.strictness * self.goal.tol * point.value / point.sums.slack) ** 0.6, 0.15, 0.6)
+        self.smooth = self.smooth.with_loss(replace(loss, width=loss.width * float(factor)))
+        self._forget()
+        return (yield from self._visit(point.beta))
+
+    def _forget(self) -> None:
+        """Start afresh, since the Hessian or the smoothing has changed."""
+        self.hessian = self.known = self.last = None
+        self.idle, self.least_decrease = 0, math.inf
+
+    # The rule.
+
+    def _allowed(self, point: Point, leeway: float = 1.0) -> float:
+        """Return the excess over the minimum that the goal allows."""
+        lowest = point.exact if self.best is None else self.best.exact
+        gained = self.first_value - lowest if self.first_value < math.inf else 0.0
+        wanted = max(self.goal.tol, leeway * self.goal.share * gained / max(lowest, 1e-300))
+        return lowest * wanted / (1 + wanted)
+
+    def _is_close(self, point: Point, step: Step, excess: float) -> bool:
+        """Say whether the goal is met, if `excess` is true."""
+        if point.exact <= self.floor or (self.idle >= MAX_IDLE and excess <= self.floor and not self.goal.prove):
+            return True
+        lead = 0.0 if self.best is None or self.smooth is self.objective else point.exact - self.best.exact
+        if not excess - lead <= self.strictness * self._allowed(point) or not excess < 0.9 * point.exact:
+            return False
+        self.distance, self.end = self._standard_errors(point, excess), None
+        if 0.9 * self.goal.distance <= self.distance < 10 and self.is_scored and not self.goal.prove:
+            # The sample holds every row that could mind a step so small, so the step needs no pass to check it.
+            bend = min(doubts.fading(self.smooth.loss, self.sample, step.change), 0.1 if self._has_no_rate else 1.0)
+            self.distance *= bend / 2 + SAMPLING_ERROR * self.is_sampled
+            self.end = point.beta + step.change
+        if self.distance < 0.9 * self.goal.distance:
+            return True
+        self.end = None
+        return False
+
+    @cached_property
+    def _has_no_rate(self) -> bool:
+        return self.objective.loss.link_name not in doubts.CURVATURE_RATES
+
+    def _standard_errors(self, point: Point, excess: float) -> float:
+        """Return √(gᵀH⁻¹g/dispersion), which no coefficient's distance from the optimum in standard errors exceeds."""
+        rule = self.objective.loss.dispersion_rule
+        if self.goal.distance == math.inf or rule is Dispersion.UNDEFINED:
+            return 0.0
+        dispersion = 1.0
+        if rule is Dispersion.ESTIMATED:  # the penalty is counted in, since a wide fit may leave no residual
+            dispersion = point.value / (float(self.sample.weights.sum()) * point.beta.shape[1])
+        return math.sqrt(2 * excess / dispersion) if dispersion > 0 else 0.0
+
+    def _weakness(self, point: Point, step: Step) -> doubts.Weakness:
+        assert self.hessian is not None
+        if not self.objective.loss.convex:
+            return doubts.Weakness()
+        # A foreseen gradient holds the Hessian's rounding, and one that was read does not.
+        sums = self.known.sums if self.known is not None and self.smooth.loss.quadratic else point.sums
+        numbers = self.sample.batch.numbers.shape[1]
+        return doubts.weak_directions(self.smooth, self.hessian, sums, point.beta + step.change, numbers)
+
+    def _sharpen(self, point: Point, weakness: doubts.Weakness, has_failed: bool) -> bool:
+        """Turn to the next better Hessian if this one is in doubt, and say whether there was one."""
+        if self.is_sampled and (has_failed or weakness.is_hidden or weakness.conditioning < doubts.WELL_CONDITIONED):
+            self.is_sampled = False
+        elif (has_failed or weakness.is_hidden) and not self.is_factored and self._can_factor(point.beta):
+            self.is_factored = True
+        else:
+            return False
+        self._forget()
+        return True
+
+    def _can_factor(self, beta: Floats) -> bool:
+        rows = min(len(self.sample) * beta.shape[1], beta.size) if self.is_held else beta.size
+        is_narrow = beta.size <= MAX_ROOT_COLUMNS or (self.objective.has_kinks and rows <= MAX_ROOT_COLUMNS)
+        return self.objective.loss.convex and is_narrow and rows * beta.size <= MAX_ROOT_CELLS
+
+    def _is_chance(self, point: Point, step: Step) -> Routine[bool]:
+        """Say whether the rows are a sample, and all that its factor shows beyond `step` may be luck."""
+        chance, self.goal = self.goal.chance, replace(self.goal, chance=0.0)
+        if not chance or not self.is_factored or step.decrease > 1e-3 * chance * point.value:
+            return False
+        return (yield from self._step(point))[1].decrease < chance * point.value
+
+    def _test(self, point: Point, step: Step, is_thorough: bool) -> Routine[_Verdict | None]:
+        """Return the excess that the rows bear out, or None if the decrement rests on curvature that does not last."""
+        hessian, loss = self.hessian, self.smooth.loss
+        assert hessian is not None
+        if point.exact <= self.floor:
+            return _Verdict(point.exact, hessian, (step,))
+        if why_unprovable(self.objective):  # steps that shrink slowly are crossing a tail, of which they see a part
+            excess = (math.sqrt(max(point.sums.slack, 0)) + math.sqrt(step.decrease * (30 if is_thorough else 1))) ** 2
+            return _Verdict(excess, hessian, (step,))
+        if self.smooth is self.objective and not (self.goal.prove and not loss.quadratic):
+            is_seen = self.is_held or self.is_sampled or loss.quadratic
+            if is_seen and doubts.fading(loss, self.sample, point.beta + step.change - hessian.beta) < 0.5:
+                return _Verdict(self._model_excess(point, hessian, step), hessian, (step,))
+            if not self.is_held and not self.is_factored:  # steady rows of the sample may vouch for the Hessian
+                sums = self.sample.run(FrozenDerivatives(self._dual_point(point, (step,))))
+                assert sums.gram is not None
+                steady = hessian_of(sums.gram, self.centring, self.smooth, point.beta, self.sample)
+                if doubts.retains(0.5, self.smooth, hessian, steady, point, step):
+                    excess = max(self._model_excess(point, hessian, step), sums.slack / 1.5)
+                    return _Verdict(excess, hessian, (step,))
+        return None if self.is_sampled else (yield from self._freeze(point, step, MAX_FREEZES if is_thorough else 1))
+
+    def _model_excess(self, point: Point, hessian: Hessian, step: Step) -> float:
+        if step.solved:
+            return step.decrease
+        image = hessian.apply(self.centring.centred_step(step.change))
+        return step.decrease + doubts.unsolved_excess(self.smooth, hessian, point, step, image)
+
+    def _freeze(self, point: Point, step: Step, rounds: int) -> Routine[_Verdict | None]:
+        """Solve again without the rows that each step takes to their asymptote, until the others bear a step out."""
+        steps: tuple[Step, ...] = (step,)
+        hessian, frozen = self.hessian, point
+        assert hessian is not None
+        for left in range(rounds - 1, -1, -1):
+            dual = self._dual_point(point, steps)
+            sums = yield from self._ask(FrozenDerivatives(dual))
+            rest = yield from self._frozen_hessian(dual, sums)
+            if doubts.retains(0.75, self.smooth, hessian, rest, frozen, steps[-1]):
+                change = self.centring.centred_step(steps[-1].change)
+                of_rows = float(np.vdot(change, hessian.apply(change))) / 2
+                of_penalty = max(self._model_excess(frozen, hessian, steps[-1]) - of_rows, 0.0)
+                excess = max(sums.slack, of_rows if self.smooth is self.objective else 0.0) + of_penalty
+                return _Verdict(excess if excess == excess else math.inf, hessian, steps)
+            if left:
+                hessian, frozen = rest, replace(point, sums=replace(point.sums, gradient=sums.gradient))
+                steps = (*steps, newton_step(self.smooth, point.beta, sums.gradient, rest))
+                if not steps[-1].decrease < 100 * self._allowed(point):
+                    return _Verdict(math.inf, hessian, steps)
+        return None
+
+    def _dual_point(self, point: Point, steps: tuple[Step, ...]) -> DualPoint:
+        changes = tuple(step.change for step in steps)
+        return DualPoint(self.objective.loss, self.smooth.loss, self.centring, point.beta, changes)
+
+    def _frozen_hessian(self, dual: DualPoint, sums: Sums) -> Routine[Hessian]:
+        if self.is_factored:
+            return (yield from self._factor(dual.frozen_linear, dual.beta))
+        assert sums.gram is not None
+        hessian = hessian_of(sums.gram, self.centring, self.smooth, dual.beta, self.origin.rows(self.budget))
+        return (
+            replace(hessian, product=partial(FrozenProduct, dual)) if isinstance(hessian, HessianOperator) else hessian
+        )
+
+    def _is_reached(self, point: Point, verdict: _Verdict) -> Routine[bool]:
+        """Say whether the tested excess meets the goal, and the proved one too if it is asked for."""
+        if not self._is_close(point, verdict.steps[0], verdict.excess):
+            return False
+        self.minimum = max(point.exact - verdict.excess, 0.0)
+        if not self.goal.prove or point.exact <= self.floor or why_unprovable(self.objective):
+            return True
+        yield from self._prove(point, verdict)
+        assert self.best is not None
+        if self.best.exact - self.lower_bound <= max(2 * self._allowed(point, leeway=8), self.floor):
+            return True
+        self.strictness = min(self.strictness, verdict.excess / self._allowed(point)) / 10
+        return False
+
+    def _prove(self, point: Point, verdict: _Verdict) -> Routine[None]:
+        routine = lower_bound(self.objective, self._dual_point(point, verdict.steps), verdict.hessian)
+        try:
+            task = next(routine)
+            while True:
+                task = routine.send((yield from self._ask(task)))
+        except StopIteration as end:
+            self.lower_bound = max(self.lower_bound, end.value)
+
+    def _detour(self, point: Point, verdict: _Verdict | None) -> Routine[Point | None]:
+        """Take the step that the frozen rows no longer hold back, if it gains more than Newton's own."""
+        if verdict is None or len(verdict.steps) == 1:
+            return None
+        better = yield from self._search(point, verdict.steps[-1])
+        if better is None or not point.value - better.value > max(verdict.steps[0].decrease, 1e-13 * point.value):
+            return None
+        self.idle, self.least_decrease = 0, math.inf
+        return better
+
+    def _give_up(self, point: Point, verdict: _Verdict | None) -> str:
+        """Keep twice the tested excess as the estimate, since rounding blurs that too."""
+        if self.goal.prove and self.minimum:
+            return UNPROVED
+        excess = math.inf if verdict is None else 2 * verdict.excess + self.floor + 1e-14 * point.exact
+        self.minimum = max(point.exact - excess, 0.0)
+        self.distance = self._standard_errors(point, math.inf if verdict is None else verdict.excess)
+        return ROUNDING
+
+    # The answer.
+
+    def _finish(self, point: Point, verdict: _Verdict, weakness: doubts.Weakness) -> Routine[None]:
+        """Give least squares all its digits, choose among equal fits, and look for separation."""
+        objective, hessian = self.objective, self.hessian
+        assert hessian is not None
+        if self.smooth is not objective:
+            return
+        self.best = point
+        least = (1e-2 if objective.alpha == 0 else doubts.WELL_CONDITIONED) if point.exact > self.floor else math.inf
+        if objective.loss.quadratic and not self.is_sampled and verdict.steps[0].solved and not self.goal.share:
+            if weakness.conditioning < least and objective.penalty.quadratic:
+                point = yield from self._refine(point)
+            elif not self.goal.prove and objective.penalty.quadratic:
+                self.end = point.beta + verdict.steps[0].change
+        beta = point.beta if self.end is None else self.end
+        can_run_away = objective.alpha == 0 and not self._has_no_rate
+        if can_run_away and point.exact <= self.floor and objective.loss.target_domain.has_classes:
+            self.runaway = beta
+        elif can_run_away and len(verdict.steps) > 1:
+            direction = doubts.runaway_direction(objective, hessian, verdict.hessian, verdict.steps[0])
+            self.runaway = None if direction is None else self.centring.raw_step(direction)
+        if weakness.dependent is not None and objective.prefers_least_norm and self.runaway is None:
+            change = self.centring.raw_step(doubts.least_norm_change(objective, beta, weakness.dependent))
+            if self._changes_nothing(beta, change, point):
+                self.end = beta + change
+            elif can_run_away and doubts.fading(objective.loss, self.sample, change) > 1:
+                self.runaway = -change  # rows so deep in their tail that the Hessian has lost them
+
+    def _refine(self, point: Point) -> Routine[Point]:
+        """Refine iteratively. Each residual is taken from the rows, so the error ends at theirs, as with QR."""
+        previous = math.inf
+        for _ in range(12):
+            self.known, before = None, point
+            point, step = yield from self._step((yield from self._visit(point.beta if self.end is None else self.end)))
+            if not step.decrease < previous:
+                self.end = None
+                return before
+            self.end = point.beta + step.change
+            if not 1e-30 * point.value < step.decrease < 0.1 * previous:
+                break
+            previous = step.decrease
+        return point
+
+    def _changes_nothing(self, beta: Floats, change: Floats, point: Point) -> bool:
+        """Say whether the sample's predictions bear out that `change` is along dependent columns."""
+        sample = self.sample
+        if not self.is_held and len(sample) > 4096 and self.objective.alpha > 0:
+            sample = sample.take(np.arange(0, len(sample), len(sample) // 4096 + 1))
+        before, after = (
+            sample.sum(self.smooth.loss.value(sample.y, sample.linear(at))) for at in (beta, beta + change)
+        )
+        return after - before <= (1e-3 * self._allowed(point) + self.floor) and (
+            self._has_no_rate
+            or self.objective.loss.target_domain is Domain.MANY_CLASSES
+            or doubts.fading(self.smooth.loss, sample, change) < 1
+        )
+
+    def _solution(self, start: Floats, stop_reason: str | None) -> Solution:
+        best, last = self.best, self.last
+        beta, value = (start, math.inf) if best is None else (best.beta, best.exact)
+        beta = self.end if self.end is not None and stop_reason is None else beta
+        as_read, minimum = self.origin.back(beta), self.minimum
+        if self.origin and self.hessian is not None and best is not None:
+            slip = self.origin.into(as_read)[-1] - beta[-1]
+            cost = float(
+                np.abs(self.hessian.diagonal[-1]) @ slip**2 / 2 + np.abs(best.sums.gradient[-1]) @ np.abs(slip)
+            )
+            value += cost
+            if stop_reason is None and cost > self._allowed(best):
+                self.floor = doubts.rounding_floor(self.objective, self.sample_as_read, as_read)
+                stop_reason = None if value - minimum <= self.floor else LARGE_INTERCEPT
+        return Solution(
+            beta=as_read,
+            value=value,
+            minimum=minimum,
+            loss=self.smooth.loss,
+            last=as_read if last is None or self.smooth is self.objective else self.origin.back(last.beta),
+            first_value=self.first_value,
+            curvature=self.hessian,
+            origin=self.origin,
+            stop_reason=stop_reason,
+            point=last if last is not None and last.sums.gram is not None and not self.origin else None,
+            sample=self.sample_as_read if self.is_sampled else None,
+            distance=self.distance,
+            runaway=self.runaway,
+            lower_bound=self.lower_bound,
+            floor=self.floor,
+        )
+
+
+def null_beta(objective: Objective, sample: EncodedBatch) -> Floats:
+    """Return no coefficients, and intercepts near the best constant."""
+    beta = np.zeros((sample.x.width + 1, sample.y.shape[1]))
+    if objective.fit_intercept:
+        shares, offset = sample.weights / sample.weights.sum(), sample.batch.offset
+        beta[-1] = objective.loss.link(shares @ sample.y) - (0 if offset is None else shares @ offset)
+    return beta
+
+
+def broad_width(loss: Loss, sample: EncodedBatch, beta: Floats) -> float:
+    """Return a smoothing of the loss's corner that takes in many rows: a quarter of a typical residual."""
+    if not isinstance(loss, NonSmoothLoss):
+        return 0.0
+    sizes = np.abs(loss.residual(sample.y, sample.linear(beta)))
+    typical = max(float(np.median(sizes)), 0.05 * float(np.mean(sizes))) or 1.0
+    return (min(typical, 1.0) if loss.target_domain is Domain.TWO_CLASSES else typical) / 4

@@ -1,0 +1,192 @@
+"""When to believe Newton's decrement.
+
+The decrement is the distance to the minimum only if the model behind it is true. That fails in three ways, and each
+has a test here that is cheap while nothing is amiss:
+
+- The Hessian's own rounding hides a weak direction, such as the difference of two near twins: `weak_directions`.
+- The curvature in some direction belongs to rows that lose it along the step, such as a row with one huge value that
+  is moving into the loss's tail: `fading`, and then `retains` at a dual point.
+- The model itself was not solved to the end: `unsolved_excess`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from corefit.arrays import Floats
+from corefit.design.encoded import EncodedBatch
+from corefit.losses.base import Domain, Loss
+from corefit.objective import Objective
+from corefit.solvers.derivatives import Sums
+from corefit.solvers.hessian import DenseHessian, FactoredHessian, Hessian, HessianOperator
+from corefit.solvers.linalg import plus_diagonal
+from corefit.solvers.line_search import Point
+from corefit.solvers.step import Step
+
+# Least eigenvalues of the Hessian, scaled to a unit diagonal.
+WELL_CONDITIONED = 1e-6  # above this, one step gives seven digits
+RESOLVED = 1e-11  # above this, rounding changes the decrement by at most a few per cent
+WORST_CONDITIONING = 1e-7  # that is assumed of a Hessian too large to examine, where no penalty bounds it
+
+# The rounding of a gradient, as a share of √(loss·diagonal). A level's sum adds like terms, whose errors do not cancel.
+GRADIENT_NOISE, LEVEL_NOISE = 1e-14, 1e-12
+# For these links, a row's curvature changes by at most a factor exp(rate·|change in z|).
+CURVATURE_RATES = {"logit": 1.0, "log": 1.0, "softmax": 2.0}
+LAST_DIGITS = 4e-15  # the error of a prediction that counts as rounding, as a share of the terms that add up to it
+
+
+@dataclass(frozen=True)
+class Weakness:
+    """What the Hessian's weakest directions mean for a fit."""
+
+    conditioning: float = 1.0  # about its least eigenvalue at a unit diagonal, leaving dependent columns aside
+    is_hidden: bool = False  # rounding may hide a gain, so a better Hessian is needed
+    dependent: Floats | None = None  # centred directions, as columns, in which neither the loss nor the penalty curves
+
+
+def weak_directions(objective: Objective, hessian: Hessian, sums: Sums, end: Floats, numbers: int) -> Weakness:
+    """Examine the Hessian among the entries that are free at `end`. The first `numbers` features are not levels.
+
+    Where the Hessian shows no curvature, the gradient in `sums` tells dependent columns from ones that differ slightly.
+    It holds that difference itself and not its square, so it is 0 but for rounding only along a true dependence.
+    """
+    free = _moving(objective, end)
+    if isinstance(hessian, HessianOperator) or not free.any():
+        return Weakness()
+    gradient = hessian.centring.centred_gradient(sums.gradient)
+    ridge = objective.penalty_curvature(end, gradient)
+    penalised = hessian.pivoted(ridge, free)
+    least = 0.0 if penalised.rest.shape[1] else penalised.conditioning
+    if least > WELL_CONDITIONED:
+        return Weakness(least)
+    own = hessian.pivoted(np.zeros_like(ridge), free) if ridge.any() else penalised
+    conditioning, is_hidden = max(own.conditioning, least), False
+    if isinstance(hessian, DenseHessian) and least < RESOLVED:
+        shares = np.where(np.arange(len(end)) < numbers, GRADIENT_NOISE, LEVEL_NOISE)[:, None]
+        noise, null = (shares * np.sqrt(abs(sums.value) * hessian.uncentred_diagonal))[free], own.null_space()
+        is_level = (np.abs(null.T @ gradient[free]) <= np.abs(null).T @ noise).all()
+        if is_level and not objective.prefers_least_norm:  # the penalty alone may slope along a dependence
+            slopes = (objective.penalty_gradient(end) + objective.kinks(end) * np.sign(end))[free]
+            null = penalised.null_space()
+            is_level = (np.abs(null.T @ slopes) <= np.abs(null).T @ (noise + 1e-7 * np.abs(slopes))).all()
+        is_hidden = own.conditioning < RESOLVED or not is_level
+    if least > 1e-9 or not own.rest.shape[1]:
+        return Weakness(conditioning, is_hidden)
+    dependent = np.zeros((free.size, own.rest.shape[1]))
+    dependent[free.ravel()] = own.null_space(1e-12)
+    return Weakness(conditioning, is_hidden, dependent)
+
+
+def _moving(objective: Objective, end: Floats) -> np.ndarray:
+    """Return the entries that neither a corner of the penalty nor the lack of an intercept holds at 0."""
+    free = objective.free(end)
+    if objective.has_kinks:
+        free[:-1] = end[:-1] != 0
+    if objective.loss.target_domain is Domain.MANY_CLASSES:  # a constant may be added to all intercepts
+        free[-1, -1] = False
+    return free
+
+
+def least_norm_change(objective: Objective, beta: Floats, dependent: Floats) -> Floats:
+    """Return the centred move along the `dependent` directions that leaves the shortest coefficients."""
+    spread = objective.spread(beta).reshape(-1, 1)
+    lengths = np.linalg.norm(spread * dependent, axis=0)
+    directions = dependent[:, lengths > 0] / lengths[lengths > 0]
+    amounts = np.linalg.lstsq(spread * directions, -spread[:, 0] * beta.ravel(), rcond=1e-15)[0]
+    return (directions @ amounts).reshape(beta.shape)
+
+
+def fading(loss: Loss, sample: EncodedBatch, change: Floats) -> float:
+    """Bound the logarithm of the factor by which any row's curvature changes when the parameters do."""
+    if loss.quadratic:
+        return 0.0
+    rate = CURVATURE_RATES.get(loss.link_name or "")
+    if rate is None:
+        return math.inf
+    shifts = sample.x.matmul(change)
+    return rate * float(max(shifts.max(), -shifts.min()))
+
+
+def retains(share: float, objective: Objective, whole: Hessian, part: Hessian, point: Point, step: Step) -> bool:
+    """Say whether `part` has at least `share` of the curvature of `whole` in every direction, with the penalty's."""
+    ridge = objective.penalty_curvature(point.beta, whole.centring.centred_gradient(point.sums.gradient))
+    free = _moving(objective, np.abs(point.beta) + np.abs(point.beta + step.change))
+    diagonal = (np.abs(whole.diagonal) + ridge)[free]
+    if not ((part.diagonal + ridge)[free] >= share * diagonal).all():
+        return False
+    if isinstance(whole, DenseHessian) and isinstance(part, DenseHessian) and free.any():
+        index, scale = np.flatnonzero(free), diagonal**-0.5
+        margin = plus_diagonal(part.matrix - share * whole.matrix, (1 - share) * ridge.ravel())[index][:, index]
+        return not linalg.lapack.dpotrf(plus_diagonal(margin * scale * scale[:, None], 1e-12))[1]
+    if isinstance(whole, FactoredHessian) and isinstance(part, FactoredHessian) and free.any():
+        factor = whole.pivoted(ridge, free)
+        kept = factor.order[: len(factor.triangle)]
+        root = (np.vstack([part.root[:, free.ravel()], np.diag(np.sqrt(ridge[free]))]) * factor.scale)[:, kept]
+        whitened = linalg.solve_triangular(factor.triangle, root.T, trans="T", check_finite=False)
+        return not len(kept) or not linalg.lapack.dpotrf(plus_diagonal(whitened @ whitened.T, -share))[1]
+    return True
+
+
+def unsolved_excess(objective: Objective, hessian: Hessian, point: Point, step: Step, image: Floats) -> float:
+    """Return how far the model's minimum can lie below the end of a step that was not solved exactly.
+
+    `image` is the Hessian times that step. The optimality conditions tell, by the penalty's duality gap if that is the
+    smaller, and otherwise with a wide margin for the conditioning.
+    """
+    end, excess = point.beta + step.change, 0.0
+    gradient = hessian.centring.centred_gradient(point.sums.gradient) + image
+    if objective.fit_intercept:  # a dual point needs the intercept's own condition met
+        move = np.zeros_like(end)
+        move[-1] = -gradient[-1] / (hessian.diagonal[-1] + 1e-100)
+        excess, gradient = -float(np.vdot(gradient, move)) / 2, gradient + hessian.apply(move)
+    diagonal = hessian.diagonal + objective.penalty_curvature(end, gradient) + 1e-100
+    assumed = float(np.sum(objective.imbalance(end, gradient) ** 2 / diagonal)) / (2 * WORST_CONDITIONING)
+    if objective.alpha == 0:
+        return excess + assumed
+    share = 1 / max(float(np.abs(objective.pull(gradient)).max(initial=0)) / objective.penalty.dual_radius, 1.0)
+    dual = objective.penalty_gap(end, -share * gradient) + (1 - share) ** 2 * 4 * abs(point.sums.value)
+    # Where the penalty is all of the objective, as with more columns than rows, a small imbalance may be worth much.
+    return excess + min(dual, assumed if dual < point.value - point.penalty else math.inf)
+
+
+def runaway_direction(objective: Objective, hessian: Hessian, rest: Hessian, step: Step) -> Floats | None:
+    """Return the centred part of `step` that moves only rows which have reached their tail, if there is one.
+
+    `rest` is `hessian` without those rows. Nothing holds such a direction back, so its coefficients have no finite
+    optimum: the rows are separated.
+    """
+    change = hessian.centring.centred_step(step.change)
+    free, direction = objective.free(change), np.zeros_like(change)
+    if isinstance(rest, HessianOperator):
+        direction = np.where(rest.diagonal == 0, change, 0.0)
+    else:
+        root = np.sqrt(np.abs(hessian.diagonal))[free][:, None]
+        null = rest.pivoted(np.zeros_like(change), free).null_space(1e-9)
+        null /= np.linalg.norm(root * null, axis=0) + 1e-300
+        direction[free] = null @ np.linalg.lstsq(root * null, root[:, 0] * change[free], rcond=1e-9)[0]
+    return direction if direction.any() else None
+
+
+def rounding_floor(objective: Objective, sample: EncodedBatch, beta: Floats) -> float:
+    """Return the objective that rounding alone would leave of a perfect fit. A smaller excess counts as none."""
+    loss, y, weights = objective.loss, sample.y, sample.weights
+    vanishing = 1e-14 * len(sample) * float(weights[weights > 0].min())  # the loss of rows that are deep in its tail
+    if loss.target_domain.has_classes or (loss.link_name == "log" and not y.any()):
+        return vanishing
+    if loss.link_name == "log":  # the formula holds terms of y·ln y, which cancel
+        return LAST_DIGITS * sample.sum(y * (1 + np.abs(np.log(y + 1e-300))))
+    terms = np.sqrt(sample.x.widened().squared().matmul(beta**2))
+    if sample.batch.offset is not None:
+        terms += np.abs(sample.batch.offset)[:, None]
+    best = loss.link(y)
+
+    def missing_by(errors: Floats) -> float:
+        return sample.sum(np.abs(loss.value(y, best + errors) - loss.value(y, best)))
+
+    # Coefficients that have run away along near twins have large terms too, and excuse nothing.
+    most = 1e-10 * missing_by(best - np.median(best, axis=0)) + missing_by(4 * LAST_DIGITS * np.abs(best))
+    return min(missing_by(LAST_DIGITS * (np.abs(best) + terms)), most)

@@ -1,0 +1,108 @@
+"""Exact centring, for columns and targets whose mean swamps their spread, such as Unix milliseconds.
+
+Centring a sum after it is made leaves the rounding of the large terms in it. So the solver takes the origin from each
+row before any product, and works with the intercept at that origin.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Generic
+
+import numpy as np
+
+from corefit.arrays import Floats, to_device_of
+from corefit.design.encoded import EncodedBatch, Pass, Rows, State
+from corefit.losses.base import Domain, Loss
+from corefit.objective import Objective
+from corefit.solvers.gram import Centring, ordered_numbers
+
+FAR = 1e4  # a median this many times the spread costs a sum four digits, and a sum of squares eight
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The point from which rows are measured. It is 0 in every column that needs no care."""
+
+    features: Floats
+    target: Floats
+
+    @staticmethod
+    def and_centring(objective: Objective, sample: EncodedBatch) -> tuple[Origin, Centring]:
+        """Return the origin that these rows need, and the centring of what is left of their medians."""
+        features, target = np.zeros(sample.x.width), np.zeros(sample.y.shape[1])
+        if not objective.fit_intercept:
+            return Origin(features, target), Centring(features)
+        numbers = ordered_numbers(sample)
+        features[: numbers.shape[1]] = _far_medians(numbers)
+        if objective.loss.target_domain is Domain.REAL:
+            far = _far_medians(np.sort(sample.y[:: len(sample) // 128 + 1], axis=0))
+            target = far if far.any() and _is_of_the_residual(objective.loss) else target
+        return Origin(features, target), Centring(Centring.of(sample, True, numbers).centre - features)
+
+    def __bool__(self) -> bool:
+        return bool(self.features.any() or self.target.any())
+
+    def moved(self, block: EncodedBatch) -> EncodedBatch:
+        """`block` measured from here."""
+        if not self:
+            return block
+        return replace(block, x=block.x.shifted(self.features), response=block.y - to_device_of(self.target, block.y))
+
+    def applied_to(self, task: Pass[EncodedBatch, State]) -> Pass[EncodedBatch, State]:
+        return _MovedPass(self, task) if self else task
+
+    def rows(self, rows: Rows) -> Rows:
+        return _MovedRows(self, rows) if self else rows
+
+    def into(self, beta: Floats) -> Floats:
+        """The same model for moved rows."""
+        return self._translated(beta, 1)
+
+    def back(self, beta: Floats) -> Floats:
+        """The same model for the rows as read, to the nearest intercept that float64 holds."""
+        return self._translated(beta, -1)
+
+    def _translated(self, beta: Floats, sign: int) -> Floats:
+        if not self or not np.isfinite(beta).all():
+            return beta
+        result, columns = beta.copy(), np.flatnonzero(self.features)
+        for k, target in enumerate(self.target):
+            level = sum(Fraction(self.features[j]) * Fraction(beta[j, k]) for j in columns) - Fraction(target)
+            result[-1, k] = Fraction(beta[-1, k]) + sign * level
+        return result
+
+
+def _far_medians(ordered: Floats) -> Floats:
+    """Of sorted columns, each median that dwarfs the distance between the quartiles, and 0 for the others."""
+    low, median, high = (ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3))
+    spread = np.where(high > low, high - low, np.where(ordered[-1] > ordered[0], ordered[-1] - ordered[0], 1))
+    return np.where(np.abs(median) > FAR * spread, median, 0.0)
+
+
+def _is_of_the_residual(loss: Loss) -> bool:
+    """Whether the loss stays the same when y and z move together."""
+    y, z = np.array([[0.5], [2.0], [3.25]]), np.array([[1.0], [-4.5], [3.0]])
+    return bool(np.array_equal(loss.value(y, z), loss.value(y + 64, z + 64)))
+
+
+@dataclass(frozen=True)
+class _MovedPass(Generic[State]):
+    origin: Origin
+    task: Pass[EncodedBatch, State]
+
+    def __call__(self, block: EncodedBatch) -> State:
+        return self.task(self.origin.moved(block))
+
+    def merge(self, first: State, second: State) -> State:
+        return self.task.merge(first, second)
+
+
+@dataclass(frozen=True)
+class _MovedRows:
+    origin: Origin
+    rows: Rows
+
+    def run(self, task: Pass[EncodedBatch, State]) -> State:
+        return self.rows.run(_MovedPass(self.origin, task))
