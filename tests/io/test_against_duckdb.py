@@ -35,7 +35,7 @@ EXPRESSIONS = {
     "time": [*ORDERED, "hour(a)", "a > TIME '07:30:00'"],
     "duration": [*ORDERED, "epoch(a)", "a > INTERVAL 1 MINUTE", "epoch(a + b)"],
     "list": [*ANY, "a[1]", "a[2] * 2", "len(a)", "a[1] = b[1]", "list_contains(a, 2)"],
-    "struct": [*ANY, "a['k']", "a['s']", "struct_extract(a, 'k') <= 0.35"],
+    "struct": [*ANY, "a['k']", "a['s']", "a.k + 1", "struct_extract(a, 'k') <= 0.35"],
     "map": ["a IS NULL", "a['k']", "cardinality(a)"],
     "other": ["a IS NULL", "a = b"],
 }

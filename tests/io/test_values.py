@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import corefit
 from corefit import CorefitError, CorefitWarning, Table
 
 
@@ -159,3 +160,71 @@ def test_a_name_with_a_hyphen_is_told_to_be_quoted(read):
     with pytest.raises(CorefitError, match='needs double quotes: "capital-gain"'):
         read(Table(rows, derive={"v": "ln(1+capital-gain)"}))
     assert read(Table(rows, derive={"v": 'ln(1+"capital-gain")'}))["v"] == pytest.approx([0, np.log(4)])
+
+
+def test_leading_zeros_get_a_hint(read):
+    with pytest.warns(CorefitWarning, match="'county' is used as a quantity.*'01001'.*categorical="):
+        read({"county": ["13001", "01001"] * 3})
+    read({"month": ["01", "12"] * 3, "share": ["100", "0.25"] * 3})
+
+
+def test_codes_in_a_target_or_in_folder_names_are_pointed_out(read, write, tmp_path):
+    with pytest.warns(CorefitWarning, match="'y' holds both '3.1' and '3.10'.*categorical="):
+        read({"x": np.arange(20) / 7, "y": ["3.1", "3.10"] * 10}, "y")
+    write("x\n1.5\n", "parts/shop=007/0.csv"), write("x\n2.5\n", "parts/shop=7/0.csv")
+    with pytest.warns(CorefitWarning, match="'shop' holds both '7' and '007'"):
+        read(tmp_path / "parts")
+
+
+def test_long_ids_never_become_one_class():
+    rows = {"x": np.arange(12) / 7, "shop": [2**60, 2**60 + 1, 2**61] * 4}
+    with pytest.raises(CorefitError, match=r"lose digits.*categorical="):
+        corefit.fit(rows, "shop")
+    classes = corefit.fit(Table(rows, categorical=["shop"]), "shop").classes
+    assert sorted(map(int, classes)) == rows["shop"][:3]
+
+
+def test_whole_numbers_beyond_64_bits_keep_their_digits(read, write):
+    ids, x = [10**22 + 1, 10**22], [0.5, 1.5]
+    for data in (write(f"sim,x\n{ids[0]},0.5\n+{ids[1]},1.5\n"), pd.DataFrame({"sim": ids, "x": x})):
+        assert read(Table(data, where=f"sim = {10**22}", features=["x"]))["x"] == [1.5]
+
+
+def test_a_long_marker_of_a_gap_marks_only_itself(read):
+    rows = {"user": [2**63 - 1, 2**63 - 2], "x": [0.5, 1.5]}
+    assert read(Table(rows, na=[2**63 - 1], where="user IS NOT NULL", features=["x"]))["x"] == [1.5]
+
+
+def test_every_level_of_an_index_in_a_csv_file_is_left_out(read, tmp_path):
+    pd.DataFrame({"x": [0.5, 1.5, 2.5]}, [[0, 0, 1], [4, 5, 4]]).to_csv(tmp_path / "rows.csv")
+    for data in (tmp_path / "rows.csv", pd.read_csv(tmp_path / "rows.csv")):
+        assert read(data).spec.numeric == ("x",)
+
+
+def test_a_matrix_in_a_dict_is_a_column_of_lists(read):
+    rows = {"emb": np.arange(60.0).reshape(30, 2), "x": np.arange(30) / 7}
+    with pytest.warns(CorefitWarning, match="left out 'emb'"):
+        assert read(Table(rows, derive={"second": "emb[2]"}))["second"] == rows["emb"][:, 1].tolist()
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_an_array_of_times_means_what_its_column_means(read, unit):
+    spans = np.array([90, 86_400, "NaT"], "m8[s]").astype(f"m8[{unit}]")
+    for values, expected in [(spans, [90, 86_400]), (np.datetime64("1970-01-03") + spans, [2 + 90 / 86_400, 3])]:
+        rows = {"x": [0.5, 1.5, 2.5], "y": values}
+        for found in (read(rows, "y"), read(np.ones((3, 1)), values)):
+            np.testing.assert_allclose(found.target, [*expected, np.nan])
+
+
+def test_a_series_of_lists_is_several_targets(read):
+    assert read(np.ones((2, 1)), pd.Series([[1.5, 2], [3, 4]])).target == [[1.5, 2], [3, 4]]
+    with pytest.raises(CorefitError, match="a number or a label for each row"):
+        read(np.ones((2, 1)), pd.Series([{"a": 1}, {"a": 2}]))
+
+
+@pytest.mark.parametrize("header", ["class,400,410", "state,202201,202202", "state,2022.1,2022.2"])
+def test_a_first_line_that_is_unlike_the_rows_is_asked_about(read, write, header):
+    body = "".join(f"{'ab'[at % 2] if 'class' in header else f's{at}'},{at / 7},{at % 5}\n" for at in range(20))
+    with pytest.warns(CorefitWarning, match="is line 1 a header"):
+        read(write(f"{header}\n{body}"))
+    assert len(read(write(body)).positions) == 20

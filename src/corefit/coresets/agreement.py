@@ -53,6 +53,7 @@ def shared_spec(named: Named) -> ColumnSpec:
         where=None if None in filters else filters[0] if len(filters) == 1 else " OR ".join(f"({w})" for w in filters),
         max_categories=max(spec.max_categories for spec in specs),
         kinds=kinds,
+        codes=tuple(dict.fromkeys(name for spec in specs for name in spec.codes)),
         version=min(spec.version for spec in specs),  # codes that version 1 joined cannot be parted again
     )
     if not is_open_ended:

@@ -190,6 +190,11 @@ def _classes(loss: Loss, settings: Settings, spec: ColumnSpec, summary: DataSumm
             'expression that gives classes, such as "y > 0".'
         )
     classes = _present(summary)
+    if spec.version > 1 and any(not isinstance(label, str) and abs(label) >= 2**53 for label in classes):
+        raise CorefitError(
+            f"The target {name} holds numbers of 16 digits or more, which lose digits as classes. Give them as text, "
+            "name the column in categorical= (--categorical), or choose a regression loss."
+        )
     if loss.target_domain is Domain.TWO_CLASSES and len(classes) > 2:
         raise CorefitError(
             f"The {loss} loss takes two classes, but the target {name} has {len(classes)}: {_shown(classes, spec)}. "

@@ -107,6 +107,7 @@ class ColumnSpec:
     kinds: dict[str, str] = field(default_factory=dict)  # input column → number, text, boolean, date, timestamp, time
     na: tuple[str, ...] | None = None  # the user's spellings of a missing cell
     first_index: int | None = None  # the index that a LIBSVM file gives its first feature
+    codes: tuple[str, ...] = ()  # the columns of numbers that expressions compare as the text in which they are written
     version: int = 1  # whose rules name levels and type expressions; a pickle of version 1 lacks it, hence the default
 
     def require_target(self) -> None:

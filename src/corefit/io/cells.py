@@ -1,6 +1,6 @@
 """Cells to values: numbers as people write them, booleans, timestamps and category levels, for every format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -13,6 +13,8 @@ from corefit.design.batch import Factor
 from corefit.design.levels import missing_in_numbers, missing_in_text, named_factor
 from corefit.errors import CorefitError
 
+EXACT = 2**53  # a double holds every whole number below this
+_OFFSET = r":\d\d(\.\d+)? ?[+-][\d:]+$"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 _CURRENCY = r"[$€£¥₹]"
 _PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
@@ -123,12 +125,25 @@ def as_kind(array: pa.Array, kind: str, decimal: str | None, na: Sequence[str] |
     """The column as the kind that a column spec gives it. A kind that needs no parsing leaves it as it is."""
     if kind == "number":
         return as_numbers(array, decimal, na, exact)
-    parse = {"text": as_text, "boolean": as_booleans, "date": as_dates, "timestamp": as_timestamps}
+    parse: dict[str, Callable[[pa.Array, Sequence[str] | None], pa.Array]] = {
+        "text": as_text,
+        "boolean": as_booleans,
+        "date": as_dates,
+        "timestamp": as_timestamps,
+        "instant": as_instants,
+    }
     return parse[kind](array, na) if kind in parse else array
 
 
-def as_text(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
-    return _trimmed(_cast_to_text(array), missing_in_text(na))
+def as_text(array: pa.Array, na: Sequence[str] | None, quoted: Collection[str] = ()) -> pa.Array:
+    """Return text without outer spaces. A cell that is one of the `quoted` is spelt like it, and is not missing."""
+    bare = {word.strip() for word in quoted}
+    text = _trimmed(_cast_to_text(array), [marker for marker in missing_in_text(na) if marker not in bare])
+    for word in sorted(quoted):
+        if word.strip() not in quoted:
+            trimmed, padded = strings([word.strip(), word])
+            text = pc.if_else(pc.equal(text, trimmed), padded, text)
+    return text
 
 
 def as_numbers(array: pa.Array, decimal: str | None, na: Sequence[str] | None, exact: bool = False) -> pa.Array:
@@ -148,8 +163,16 @@ def as_numbers(array: pa.Array, decimal: str | None, na: Sequence[str] | None, e
         raise CellError(0, f"its type is {array.type}, where numbers are expected. Convert the column.")
     for marker in na or ():
         with suppress(ValueError):
-            array = nulled(array, values_of(array) == float(marker))
+            array = nulled(array, _is_marked(array, marker))
     return array
+
+
+def _is_marked(array: pa.Array, marker: str) -> np.ndarray:
+    """Return which numbers equal the marker. Long whole numbers are compared by all their digits."""
+    found = values_of(array) == float(marker)
+    if pa.types.is_integer(array.type) and abs(float(marker)) >= EXACT and marker.lstrip("-").isdecimal():
+        return found & matches(array.cast(pa.string()), f"^{marker}$")
+    return np.asarray(found)
 
 
 def as_doubles(array: pa.Array) -> pa.Array:
@@ -184,6 +207,16 @@ def as_timestamps(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
     text = pc.replace_substring_regex(as_text(array, na), r"(:\d\d(?:\.\d{1,6})?)\d* ?(Z|UTC|[+-][\d:]+)?$", r"\1")
     problem = "is not a date such as 2024-01-31. Correct it, or declare it missing with na= (--na)."
     return _cast(text, lambda cells: cells.cast(pa.timestamp("us")), problem)
+
+
+def as_instants(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
+    """Return timestamps whose differences are true: text with an offset, such as +02:00, is moved to UTC."""
+    moments = as_timestamps(array, na)
+    if is_moment(array.type) or not (is_offset := matches(text := as_text(array, na), _OFFSET)).any():
+        return moments
+    zoned = pc.replace_substring_regex(nulled(text, ~is_offset), r"(:\d\d(?:\.\d{1,6})?)\d* ?([+-][\d:]+)$", r"\1\2")
+    in_utc = _cast(zoned, lambda cells: cells.cast(pa.timestamp("us", "UTC")), "has an unknown offset. Correct it.")
+    return pc.coalesce(in_utc, moments.view(in_utc.type))
 
 
 def as_dates(array: pa.Array, na: Sequence[str] | None) -> pa.Array:
@@ -263,21 +296,29 @@ def _cast_to_text(array: pa.Array) -> pa.Array:
         raise CellError(0, f"its type is {array.type}, which cannot be read here. Convert the column.") from None
 
 
+def plain_numbers(text: pa.Array) -> pa.Array | None:
+    """Return the numbers if every cell is a plain one. Arrow is slow on each cell that fails, so a few go first."""
+    try:
+        text[:64].cast(pa.float64())
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
 def _parse_exactly(written: pa.Array, decimal: str | None) -> pa.Array:
     """Integers if every cell is written as one, so that an id of 64 bits keeps all its digits."""
     numbers = _parse_numbers(written, decimal)
     values = to_numpy(numbers)
     if not (values > np.floor(values)).any():  # a cast that fails is slow
-        for kind in (pa.int64(), pa.uint64()):
+        for kind in (pa.int64(), pa.uint64(), pa.decimal128(38, 0))[: 3 if (abs(values) >= EXACT).any() else 1]:
             with suppress(pa.ArrowInvalid):
                 return written.cast(kind)
     return numbers
 
 
 def _parse_numbers(written: pa.Array, decimal: str | None) -> pa.Array:
-    if decimal != ",":
-        with suppress(pa.ArrowInvalid):
-            return written.cast(pa.float64())
+    if decimal != "," and (numbers := plain_numbers(written)) is not None:
+        return numbers
     text = written
     for pattern, replacement in _SIGNS:
         text = pc.replace_substring_regex(text, pattern, replacement)

@@ -1,19 +1,16 @@
 """The choice of a table's features and of how its columns are read: a new column spec, or a known one applied again."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from corefit.design.levels import level_name
-from corefit.design.spec import VERSION, ColumnSpec, Names, is_reserved
+from corefit.design.spec import ColumnSpec, Names, is_reserved
 from corefit.errors import CorefitError, warn
-from corefit.io import cells
-from corefit.io.expressions import compute, operand_kind, quoted
+from corefit.io import cells, codes
+from corefit.io.expressions import compute
 from corefit.io.layout import Scope, role_names
 from corefit.io.probing import Probe, Profile, kind_of
 from corefit.io.roles import Assigned
@@ -25,11 +22,9 @@ _TYPES = {
     "boolean": pa.bool_(),
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
+    "instant": pa.timestamp("us"),
     "time": pa.time64("us"),
 }
-_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|code|zip|zipcode|postcode|sku)($|[\W_]))|[a-z](Id|ID|Code)$|^ID[a-z]")
-MANY_CODES = 10
-SPELLINGS_SEEN = 2000  # the cells of each column among which two spellings of one number are looked for
 
 
 def new_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str], version: int) -> ColumnSpec:
@@ -44,6 +39,7 @@ def new_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str], 
         name: _input_kind(probe[name], name in named, version) for name in (*probe.columns, *given) if name in used
     }
     spec = replace(spec, kinds=kinds, na=None if table.na is None else tuple(table.na))
+    spec = replace(spec, codes=codes.compared_as_text(scope, spec, probe, kinds))
     categorical = []
     for name in features:
         kind = _result_kind(scope.key(name), scope, spec, probe)
@@ -53,12 +49,11 @@ def new_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str], 
         if name in named or kind in ("text", "boolean") or (name not in derive and probe[name].is_category):
             categorical.append(name)
         if name not in derive and probe[name].kind == "number":
-            _warn_of_codes(name, probe, is_categorical=categorical[-1:] == [name])
-    for formula in scope.formulas.values():
-        for written, name in formula.inputs.items():
-            is_input = name in kinds and name not in features
-            if is_input and operand_kind(formula.expression, written, kinds[name], probe[name].stored) == "number":
-                _warn_of_twins(name, probe, f"In an expression, {quoted(name)}::VARCHAR is the text as it is written.")
+            codes.warn_of_feature(name, probe, is_categorical=categorical[-1:] == [name])
+    for name in spec.target:
+        if name in kinds and name not in named and name not in derive:
+            codes.warn_of_target(name, probe)
+    codes.warn_of_operands(scope, spec, probe, warned=set(features) - set(categorical))
     return replace(
         spec,
         numeric=tuple(name for name in features if name not in categorical),
@@ -89,7 +84,10 @@ def known_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str]
     if spec.target and not known.target:
         spec = replace(spec, target_kind=_target_kind(replace(spec, kinds=kinds), scope, probe))
     added = kinds if known.form == "table" else {name: kinds[name] for name in kinds.keys() - set(known.numeric)}
-    return replace(spec, kinds=added, na=known.na if table.na is None else tuple(table.na))
+    compared = codes.compared_as_text(scope, replace(spec, kinds=kinds), probe, kinds.keys() - known.kinds.keys())
+    return replace(
+        spec, kinds=added, codes=(*known.codes, *compared), na=known.na if table.na is None else tuple(table.na)
+    )
 
 
 def _with_roles(spec: ColumnSpec, roles: Assigned, scope: Scope) -> ColumnSpec:
@@ -146,51 +144,6 @@ def _input_kind(found: Profile, is_categorical: bool, version: int) -> str:
     return "text" if is_categorical and (found.is_dirty or found.is_empty) else found.kind
 
 
-def _warn_of_codes(name: str, probe: Probe, is_categorical: bool) -> None:
-    """Warn where a column of numbers may hold codes whose meaning would be lost."""
-    found, place = probe[name], f"{probe.facts.name}: the column {name!r}"
-    remedy = "If it holds codes, name it in categorical= (--categorical)."
-    if is_categorical:
-        remedy = f"If they differ, derive it with a letter in front, as in 'c' || {quoted(name)}."
-    if _warn_of_twins(name, probe, remedy, is_categorical):
-        return
-    if not is_categorical and found.unfit is None and _CODE_NAME.search(name):
-        with suppress(cells.CellError):
-            values = np.unique(
-                cells.values_of(cells.as_numbers(found.values[:SPELLINGS_SEEN], probe.facts.decimal, None))
-            )
-            if len(values) > MANY_CODES and (values == np.round(values)).all():
-                warn(f"{place} is used as a quantity, with one coefficient, but it is named like a code. {remedy}")
-
-
-def _warn_of_twins(name: str, probe: Probe, remedy: str, is_categorical: bool = False) -> bool:
-    """Warn if two spellings in a column of text are read as one value, and say whether they are."""
-    values = probe[name].values[: probe[name].leading]  # files may each have their own way to write a number
-    if twins := values.type == pa.string() and _twins(values, is_categorical):
-        warn(
-            f"{probe.facts.name}: the column {name!r} holds both {twins[0]!r} and {twins[1]!r}, "
-            f"which are read as one value. {remedy}"
-        )
-    return bool(twins)
-
-
-def _twins(text: pa.Array, is_categorical: bool) -> tuple[str, str] | None:
-    """Two spellings that are read as one: 250 and 250.0 as levels, and 007 and 7, or 3.10 and 3.1, as numbers.
-
-    Among measurements, which seldom repeat, a stray zero means nothing.
-    """
-    first = text[:SPELLINGS_SEEN]
-    distinct = first.unique()
-    if not is_categorical and len(distinct) > min(len(first) / 5, 200):
-        return None
-    seen: dict[str, str] = {}
-    for cell in distinct.to_pylist():
-        own = cell if is_categorical else level_name(cell)
-        if (other := seen.setdefault(level_name(cell, VERSION if is_categorical else 1), own)) != own:
-            return other, own
-    return None
-
-
 def _result_kind(key: str, scope: Scope, spec: ColumnSpec, probe: Probe) -> str:
     """A column's kind; for an expression, that of its result on no rows."""
     return kind_of(_no_rows(key, scope, spec, probe).type) if key in scope.formulas else spec.kinds[key]
@@ -199,13 +152,12 @@ def _result_kind(key: str, scope: Scope, spec: ColumnSpec, probe: Probe) -> str:
 def _no_rows(key: str, scope: Scope, spec: ColumnSpec, probe: Probe) -> pa.Array:
     """An expression's result on no rows, which has its type."""
     formula, inputs = scope.formulas[key], {}
+    kinds = formula.operand_kinds(spec, lambda column: probe[column].stored)
     for name, column in formula.inputs.items():
         if column in scope.formulas:
             inputs[name] = _no_rows(column, scope, spec, probe)
             continue
-        kind, values = spec.kinds[column], probe[column].values[:SPELLINGS_SEEN]
-        if spec.version > 1:
-            kind = operand_kind(formula.expression, name, kind, probe[column].stored)
+        kind, values = kinds[name], probe[column].values[: codes.CELLS_SEEN]
         if kind == "other" and cells.is_bytes(probe[column].stored):
             values = pa.nulls(1, pa.binary())
         inputs[name] = pa.nulls(0, _TYPES.get(kind, pa.null()))

@@ -1,6 +1,7 @@
 """From Arrow rows to a `RawBatch`, in two steps, of which a spool saves repeating the first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,9 +14,11 @@ from corefit.design.columns import Columns
 from corefit.design.spec import RESERVED, ColumnSpec, Names, is_reserved
 from corefit.errors import CorefitError, warn
 from corefit.io import cells
-from corefit.io.expressions import compute, filled_in, operand_kind, quoted
+from corefit.io.expressions import compute, filled_in
 from corefit.io.layout import Layout, lay_out
+from corefit.io.operands import uses_in
 from corefit.io.roles import SCALAR_ROLES, role_label, with_exposure
+from corefit.io.sql import quoted
 
 _POSITION = f"{RESERVED}position"
 
@@ -49,7 +52,7 @@ class ParsedRows:
 
     def _computed(self, key: str) -> pa.Array:
         formula = self._layout.formulas[key]
-        inputs = {name: self._operand(column, name, formula.expression) for name, column in formula.inputs.items()}
+        inputs = self._operands(key)
         try:
             result = compute(formula.expression, inputs, len(self.position), self._layout.spec.version)
         except cells.CellError as error:
@@ -63,20 +66,35 @@ class ParsedRows:
                 )
         return result
 
-    def _operand(self, key: str, name: str, expression: str) -> pa.Array:
-        """The column `key` as it is seen by an expression that calls it `name`."""
-        kind = self._layout.operands.get(key)
-        if kind is None:
-            return self[key]
-        kind = operand_kind(expression, name, kind, self._raw[key].type)
-        return self[key] if kind == self._layout.reads[key] else self._parsed(key, kind)
+    def _operands(self, key: str) -> dict[str, pa.Array]:
+        """Return the columns of the expression `key` as it sees them, by its own names for them."""
+        layout, formula = self._layout, self._layout.formulas[key]
+        spec = replace(layout.spec, kinds=layout.operands)
+        kinds, operands = formula.operand_kinds(spec, lambda column: self._raw[column].type), {}
+        for name, column in formula.inputs.items():
+            if column not in layout.operands or kinds[name] == layout.reads[column] != "text":
+                operands[name] = self[column]
+            elif kinds[name] != "text":
+                operands[name] = self._parsed(column, kinds[name])
+            else:
+                use, na = uses_in(formula.expression)[name.lower()], spec.na
+                # A filter must not drop the country NA without a word. A kept row's gaps are counted later.
+                is_literal = key == layout.where and na is None and not use.is_tested
+                with self._reported(column):
+                    operands[name] = cells.as_text(self._raw[column], () if is_literal else na, use.quoted)
+        return operands
 
     def _parsed(self, name: str, kind: str) -> pa.Array:
         array, spec = self._raw[name], self._layout.spec
         if spec.version == 1 and kind == "number" and pa.types.is_decimal(array.type):
             array = array.cast(pa.float64())
-        try:
+        with self._reported(name):
             return cells.as_kind(array, kind, self._origin.decimal, spec.na, exact=name in self._layout.operands)
+
+    @contextmanager
+    def _reported(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except cells.CellError as error:
             raise self._fault(role_label(name), error) from None
 

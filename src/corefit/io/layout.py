@@ -1,13 +1,16 @@
 """From a column spec to the work on each table of rows: which columns to read, and which expressions to compute."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
 
 from corefit.design.spec import RESERVED, ColumnSpec, Names
 from corefit.errors import CorefitError, MissingColumnError
-from corefit.io.expressions import columns_in, quoted
+from corefit.io.operands import operand_kinds
 from corefit.io.sources import Need
+from corefit.io.sql import columns_in, quoted
 
 AS_READ = "as read"
 _TEXT = "In an expression, text goes in single quotes."
@@ -17,6 +20,14 @@ _TEXT = "In an expression, text goes in single quotes."
 class Formula:
     expression: str
     inputs: dict[str, str]  # a name in the expression → the key of its column
+
+    def operand_kinds(self, spec: ColumnSpec, stored: Callable[[str], pa.DataType]) -> dict[str, str]:
+        """Return the kind in which the expression sees each input column, whose type in the input is `stored`."""
+        inputs = {name: key for name, key in self.inputs.items() if key in spec.kinds}
+        if spec.version == 1:
+            return {name: spec.kinds[key] for name, key in inputs.items()}
+        columns = {name: (spec.kinds[key], stored(key)) for name, key in inputs.items()}
+        return operand_kinds(self.expression, columns, [name for name, key in inputs.items() if key in spec.codes])
 
 
 class Scope:
@@ -114,6 +125,16 @@ def role_names(spec: ColumnSpec) -> list[str]:
     return [*spec.target, *filter(None, (spec.weights, spec.offset, spec.exposure))]
 
 
+def _wanted_parsed(scope: Scope, spec: ColumnSpec) -> set[str]:
+    """Return the input columns that some expression would not take as text."""
+    return {
+        formula.inputs[name]
+        for formula in scope.formulas.values()
+        for name, kind in formula.operand_kinds(spec, lambda _: pa.string()).items()
+        if kind != "text"
+    }
+
+
 def lay_out(spec: ColumnSpec, where: str | None = None, keep: Sequence[str] = ()) -> Layout:
     kinds = spec.kinds if spec.form == "table" else dict.fromkeys(spec.numeric, "number") | spec.kinds
     scope = Scope(kinds, spec.derive, "The table")
@@ -125,9 +146,18 @@ def lay_out(spec: ColumnSpec, where: str | None = None, keep: Sequence[str] = ()
     computed = scope.inputs([*conditions, *(key for key in keys.values() if key in scope.formulas)])
     operands = {name: kinds[name] for name in computed if spec.version > 1}
     levels = {keys[name] for name in (*spec.categorical, *labels)}
-    parsed = {*typed, *(name for name in computed if name not in levels or spec.version == 1)}
-    used = parsed | set(keys.values())
+    parsed = {*typed, *(computed if spec.version == 1 else _wanted_parsed(scope, replace(spec, kinds=kinds)) - levels)}
+    used = {*typed, *computed, *keys.values()}
+    parsed &= used
     reads = {name: kind if name in parsed else AS_READ for name, kind in kinds.items() if name in used}
     reads |= {name: AS_READ for name in keep if name not in reads}
     condition = conditions[0] if conditions else None
-    return Layout(spec, reads, operands, scope.formulas, keys, condition, frozenset(levels.difference(typed, keep)))
+    return Layout(
+        spec,
+        reads,
+        operands,
+        scope.formulas,
+        keys,
+        condition,
+        frozenset(levels.difference(typed, keep)),
+    )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -38,8 +39,8 @@ _DATES = (
 _DATE = rf"(?i)^(([a-z]{{3,9}},? )?({'|'.join(_DATES)})([t ,]+{_CLOCK})?|{_CLOCK})$"
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?$"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|rowid|unnamed\d*)($|[\W_]))|[a-z](Id|ID)$|^ID[a-z]")
-_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp)($|[\W_])|_at$)|[a-z](Date|Timestamp)$")
-_UNNAMED = ("unnamed0", "Unnamed: 0")  # the first column of a CSV file that pandas or R wrote, as we and pandas name it
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp)($|[\W_])|_at$|^day$)|[a-z](Date|Timestamp)$")
+_UNNAMED = re.compile(r"unnamed\d+|Unnamed: \d+(\.\d+)?")  # a column with no name, as we and pandas call it
 # Dates as numbers: a spreadsheet's days, YYYYMMDD, and seconds or milliseconds since 1970.
 _DATE_RANGES = ((2e4, 8e4), (19e6, 22e6), (3e8, 5e9), (3e11, 5e12))
 
@@ -105,10 +106,9 @@ def present(column: pa.Array | pa.ChunkedArray, na: Sequence[str] | None) -> pa.
 
 
 def _text_profile(name: str, text: pa.Array, decimal: str | None) -> Profile:
-    if decimal != ",":
-        # Plain numbers need none of the patterns, whose compiling would add up over thousands of columns.
-        with suppress(pa.ArrowInvalid):
-            return Profile("number", unfit=_unfit(name, text.cast(pa.float64()), decimal))
+    # Plain numbers need none of the patterns, whose compiling would add up over thousands of columns.
+    if decimal != "," and (plain := cells.plain_numbers(text)) is not None:
+        return Profile("number", unfit=_unfit(name, plain, decimal))
     counted = pc.value_counts(text)
     distinct, counts = counted.field("values"), to_numpy(counted.field("counts"))
     gaps = to_numpy(pc.is_in(distinct, value_set=strings(missing_in_numbers(None))))
@@ -192,7 +192,8 @@ class Probe:
     def __getitem__(self, name: str) -> Profile:
         if name not in self._profiles:
             found = self._profile(name)
-            is_index = name in self.facts.index or (name in _UNNAMED and _counts_rows(found))
+            is_leading = name in takewhile(_UNNAMED.fullmatch, self.columns)  # where pandas and R write an index
+            is_index = name in self.facts.index or (is_leading and _counts_rows(found))
             self._profiles[name] = replace(found, unfit="index") if is_index else found
         return self._profiles[name]
 

@@ -15,6 +15,7 @@ from corefit.design.spec import RESERVED, VERSION, ColumnSpec, check_responses, 
 from corefit.errors import CorefitError
 
 SCALAR_ROLES = ("weights", "offset", "exposure")
+_SECOND = np.timedelta64(1, "s")
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,12 +142,22 @@ def _array(given: Any, role: str) -> Array:
         values = given.detach() if hasattr(given, "detach") else given
     else:
         try:
-            values = given.toarray() if sparse.issparse(given) else unmasked(given)
+            values = _counted(given.toarray() if sparse.issparse(given) else unmasked(given))
         except ValueError:
             raise CorefitError(f"The rows of {role} differ in length. Give one value for each row.") from None
     if values.ndim not in (1, 2):
         raise CorefitError(f"{role} must be a column's name, an expression or one value for each row, not {given!r}.")
     return values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+
+
+def _counted(values: np.ndarray) -> np.ndarray:
+    """Return durations as seconds and dates as days since 1970, as columns give them, and lists as rows."""
+    if values.dtype.kind == "m":
+        return np.asarray(values.astype("m8[s]") if np.datetime_data(values.dtype)[0] in "YM" else values) / _SECOND
+    if values.dtype.kind == "M":
+        return np.asarray(_counted(values - np.datetime64("1970-01-01")) / 86_400)
+    is_nested = values.dtype == object and values.ndim == 1 and len(values) and isinstance(values[0], list | np.ndarray)
+    return np.array(values.tolist()) if is_nested else values
 
 
 def unmasked(given: Any) -> np.ndarray:
@@ -181,7 +192,12 @@ def _target(given: Any, spec: ColumnSpec | None, first: int) -> Array | Factor:
 
 def _labels(values: np.ndarray, spec: ColumnSpec | None) -> Factor:
     lookup: dict[object, int] = {}
-    codes = np.fromiter((lookup.setdefault(value, len(lookup)) for value in values.tolist()), np.int32, len(values))
+    try:
+        codes = np.fromiter((lookup.setdefault(value, len(lookup)) for value in values.tolist()), np.int32, len(values))
+    except TypeError:
+        raise CorefitError(
+            "An array of values holds lists, dicts or sets. Give a number or a label for each row."
+        ) from None
     return named_factor(codes, lookup, spec.na if spec else None, spec.version if spec else VERSION)
 
 

@@ -67,6 +67,7 @@ class Facts:
     decimal: str | None = "."  # the decimal mark in its text; None if a comma could mean either
     constants: dict[str, str | None] = field(default_factory=dict)  # columns named by folders, as in year=2024/
     index: tuple[str, ...] = ()  # the columns that hold a stored pandas or Dask index
+    is_typed: bool = True  # its columns have types, so that text is text by its owner's choice
     in_place: frozenset[str] | None = None  # for a frame, the numeric columns that are read without a copy
 
 

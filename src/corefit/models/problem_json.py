@@ -88,6 +88,7 @@ SPEC_KEYS = {
     "column_kinds": "kinds",
     "na": "na",
     "libsvm_first_index": "first_index",
+    "compared_as_text": "codes",
     "rules_version": "version",
 }
 
@@ -97,7 +98,7 @@ def spec_to_json(spec: ColumnSpec) -> Document:
 
 
 def spec_from_json(saved: Document) -> ColumnSpec:
-    saved = {"rules_version": 1} | saved
+    saved = {"rules_version": 1, "compared_as_text": []} | saved
     fields: Document = {field: saved[key] for key, field in SPEC_KEYS.items()}
     fields |= {field: tuple(value) for field, value in fields.items() if isinstance(value, list)}
     return ColumnSpec(**fields)

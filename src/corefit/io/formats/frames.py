@@ -147,7 +147,7 @@ def _from_matrix(column: np.ndarray) -> FrameColumn:
 
 
 def _from_field(field: np.ndarray) -> Any:
-    return _inferred(field.astype(field.dtype.newbyteorder("=")) if field.ndim == 1 else field.tolist())
+    return _inferred(field.astype(field.dtype.newbyteorder("=")))
 
 
 def _is_numbers(values: np.ndarray) -> bool:
@@ -170,6 +170,8 @@ def _from_codes(levels: pa.Array, codes: np.ndarray) -> pa.Array:
 
 def _inferred(values: Any) -> Any:
     """Arrow's reading of a column, or its cells as text if they are of mixed or foreign types."""
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        values = values.tolist()
     try:
         array = pa.array(values, from_pandas=True)
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):

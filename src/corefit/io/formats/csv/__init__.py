@@ -111,5 +111,5 @@ def open_file(file: File, table: Table) -> tuple[str, Any]:
         return "libsvm", text
     dialect = sniff(lines, table, file.name)
     constants = {key: value for key, value in file.partition.items() if key not in dialect.names}
-    facts = Facts(file.name, dialect.names, None, file.once, dialect.decimal, constants)
+    facts = Facts(file.name, dialect.names, None, file.once, dialect.decimal, constants, is_typed=False)
     return "table", CsvSource(facts, text, Parser(file.name, dialect))

@@ -15,6 +15,7 @@ from corefit.io.table import Table
 SAMPLE_LINES = 500
 _NUMBER = re.compile(NUMBER)
 _YEAR = re.compile(r"(1[5-9]|2[01])[0-9][0-9]")
+_PERIOD = re.compile(r"(19|20)\d\d(\.\d\d?|[01]\d([0-3]\d)?)")  # as 2022.1, 202201 or 20220131
 _COMMA = re.compile(r",(\d{1,2}|\d{4,})\D*$|(^\D*0|\d{4}|\.\d{3}),\d")
 _POINT = re.compile(r"\.(\d{1,2}|\d{4,})\D*$|(^\D*0|\d{4}|,\d{3})\.\d")
 
@@ -39,7 +40,10 @@ class _Record:
 def sniff(lines: Sequence[str], table: Table, name: str) -> Dialect:
     skip = table.skip_rows or 0
     if any("\0" in line for line in lines[:5]):
-        raise CorefitError(f"{name} is not a CSV file in UTF-8. If it is text, set encoding= (--encoding), as utf-16.")
+        raise CorefitError(
+            f"{name} is not a CSV file in UTF-8: it holds NUL bytes. If it is text, set encoding= (--encoding), "
+            "as utf-16, or remove them."
+        )
     sep = table.sep
     if declared := re.fullmatch(r'"?sep=(.)"?\W*', lines[skip] if skip < len(lines) else ""):
         sep, skip = sep or declared[1], skip + 1
@@ -52,9 +56,10 @@ def sniff(lines: Sequence[str], table: Table, name: str) -> Dialect:
     gaps = set(missing_in_numbers(table.na))
     numeric = _numeric_columns(records[1:], gaps)
     has_header = _is_header(records, numeric, gaps, default=table.names is None)
-    if not has_header and (verdict := _years_are_names(records, numeric, gaps)) is not False:
+    if not has_header:
+        verdict = _years_are_names(records, numeric, gaps)
         has_header = bool(verdict)
-        if verdict is None and table.names is None:
+        if not has_header and table.names is None and (verdict is None or _may_be_names(records, numeric, gaps)):
             warn(
                 f"{name}: is line {records[0].start + 1} a header? It is read as a row: "
                 f"{sep.join(records[0].cells)[:60]}. Give names= (--names), and for a header also "
@@ -162,6 +167,23 @@ def _years_are_names(records: Sequence[_Record], numeric: Sequence[int], gaps: s
     if all(sum(bool(_YEAR.fullmatch(cell)) for cell in below[at]) > len(below[at]) / 2 for at in years):
         return False
     return all(_stands_apart(first[at], below[at]) for at in years) or None
+
+
+def _may_be_names(records: Sequence[_Record], numeric: Sequence[int], gaps: set[str]) -> bool:
+    """Return whether a first line with numbers is unlike the rows, as `class,400,410` or `state,202201` is.
+
+    None of its text occurs below. Either that text stands above a few repeated levels, or its numbers all start with a
+    year and those below do not.
+    """
+    first, rows = records[0].cells, [record.cells for record in records[1:]]
+    texts = [at for at, cell in enumerate(first) if at not in numeric and cell not in gaps]
+    below = [[row[at] for row in rows if at < len(row)] for at in texts]
+    if len(rows) < 10 or any(first[at] in cells for at, cells in zip(texts, below, strict=True)):
+        return False
+    if any(min(Counter(cells).values(), default=0) >= 5 for cells in below):
+        return True
+    dated = [sum(at < len(row) and bool(_PERIOD.fullmatch(row[at])) for at in numeric) for row in (first, *rows[:20])]
+    return bool(numeric) and dated[0] == len(numeric) and not any(dated[1:])
 
 
 def _stands_apart(year: str, cells: Sequence[str]) -> bool:
