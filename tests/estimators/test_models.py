@@ -88,13 +88,14 @@ def test_the_sigmoid_classifier_is_at_a_minimum():
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("shape", [(20, 20), (20, 45), (40_000, 4)])
-def test_ridge_without_a_penalty_is_the_fit_of_least_norm(shape, intercept, form):
+@pytest.mark.parametrize("shape", [(20, 20), (100, 100), (20, 45), (40_000, 4)])
+@pytest.mark.parametrize("alpha", [0, 1e-15])
+def test_ridge_with_next_to_no_penalty_is_the_fit_of_least_norm(alpha, shape, intercept, form):
     random = np.random.default_rng(0)
     x = (random.standard_normal(shape) + 1) * random.uniform(0.2, 5, shape[1])
     x, y = np.c_[x, 3 * x[:, 0] - x[:, 1]], x[:, :2] + random.standard_normal((shape[0], 2))
     weights = random.uniform(0.5, 2, shape[0])
-    ours = estimators.Ridge(0, fit_intercept=intercept, tol=1e-10).fit(form(x), y, weights)
+    ours = estimators.Ridge(alpha, fit_intercept=intercept).fit(form(x), y, weights)
     theirs = linear_model.LinearRegression(fit_intercept=intercept).fit(x, y, weights)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-6)

@@ -14,7 +14,6 @@ from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError
 from corefit.estimators.base import Fit, Regressor, Strength, as_csr, solver_name
 from corefit.estimators.inputs import Training
-from corefit.estimators.least_norm import least_norm
 from corefit.penalties import L1Squared
 from corefit.solvers.derivatives import Derivatives
 
@@ -26,16 +25,11 @@ class Ridged(Regressor):
         """One alpha for all targets, or one for each."""
         strengths = [Strength.mixed(2 * checked_number("alpha", one), 0.0) for one in np.ravel(alpha).tolist()]
         if len(strengths) == 1:
-            return [self._ridge(self._context(rows, "squared", strength=strengths[0]), strengths[0])]
+            return [self._solve(self._context(rows, "squared", strength=strengths[0]), strengths[0])]
         if rows.y.shape[1:] != (len(strengths),):
             raise CorefitError(f"alpha has {len(strengths)} values. Give one, or one for each column of y.")
         contexts = (self._context(replace(rows, y=rows.y[:, k]), "squared") for k in range(len(strengths)))
-        return [self._ridge(context, strength) for context, strength in zip(contexts, strengths, strict=True)]
-
-    def _ridge(self, context: FitContext, strength: Strength) -> Fit:
-        fit = self._solve(context, strength)
-        beta = least_norm(context, fit.beta, strength.alpha)
-        return replace(fit, beta=beta, passes=context.rows.scanner.passes)
+        return [self._solve(context, strength) for context, strength in zip(contexts, strengths, strict=True)]
 
 
 class Ridge(Ridged):

@@ -45,7 +45,7 @@ class RidgeCV(CrossValidated, Ridged):
         self.alpha_, self.best_score_ = alphas[best_of(scores)], np.fmax.reduce(scores)
         if scores.ndim > 1:
             return self._ridges(rows, self.alpha_)
-        return [self._ridge(context, Strength.mixed(2 * self.alpha_, 0.0))]
+        return [self._solve(context, Strength.mixed(2 * self.alpha_, 0.0))]
 
     def _left_out(self, rows: Training, context: FitContext, alphas: Floats) -> Floats:
         """A score for each alpha, and under `alpha_per_target` for each target."""

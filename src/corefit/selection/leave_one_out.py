@@ -34,7 +34,7 @@ def leave_one_out(context: FitContext, alphas: Floats, keep_residuals: bool = Fa
     assert summary.target is not None
     free = problem.objective.fit_intercept
     means, target = free * summary.numbers.mean, free * summary.target.mean
-    gram, products = context.rows.run(CentredProducts(means, target))
+    gram, products = context.rows.run(_CentredProducts(means, target))
     values, vectors = np.linalg.eigh(gram)
     inverses = 1 / (np.maximum(values, 0)[:, None] + alphas)
     thetas = (vectors.T @ products)[:, :, None] * inverses[:, None, :]
@@ -43,7 +43,7 @@ def leave_one_out(context: FitContext, alphas: Floats, keep_residuals: bool = Fa
 
 
 @dataclass(frozen=True)
-class CentredProducts:
+class _CentredProducts:
     """XᵀWX and XᵀWy, about the means."""
 
     means: Floats

@@ -207,6 +207,10 @@ class Descent:
             if better is None and can_narrow:
                 better = yield from self._narrowed(point)
             elif better is None:
+                if weakness.dependent is not None and self.objective.alpha > 0 and self.objective.prefers_least_norm:
+                    # The Hessian's rounding hides a faint penalty, so the step would only creep along these directions.
+                    slide = doubts.least_norm_change(self.objective, point.beta + step.change, weakness.dependent)
+                    step = replace(step, change=step.change + self.centring.raw_step(slide))
                 better = yield from self._search(point, step)
                 self.idle = MAX_IDLE if better is None else self.idle
             point, previous, self.drift = better or point, step.decrease, self.drift + step.decrease
@@ -514,6 +518,10 @@ class Descent:
             self.runaway = None if direction is None else self.centring.raw_step(direction)
         if weakness.dependent is not None and objective.prefers_least_norm and self.runaway is None:
             change = self.centring.raw_step(doubts.least_norm_change(objective, beta, weakness.dependent))
+            if objective.loss.quadratic and not self._changes_nothing(beta, change, point):
+                # Even the rounding of the directions spoils a perfect fit, and one more step mends that.
+                moved, step = yield from self._step((yield from self._visit(beta + change)))
+                change = moved.beta + step.change - beta
             if self._changes_nothing(beta, change, point):
                 self.end = beta + change
             elif can_run_away and doubts.fading(objective.loss, self.sample, change) > 1:
