@@ -41,6 +41,7 @@ def found(given):
 def test_the_files_are_those_of_pyarrow(read, layout, given):
     make(*(f"_lake/table/{name}" for name in LAYOUTS[layout]))
     expected = ds.dataset("_lake/table")
+    warnings.filterwarnings("ignore", ".*is a Delta table")
     assert sorted(found(given)) == sorted(expected.files)
     assert len(read(given)["x"]) == expected.count_rows()
 
@@ -96,3 +97,20 @@ def test_a_folder_of_hidden_files_has_no_data():
     for given in ("t", "t/**/*.parquet"):
         with pytest.raises(CorefitError, match="holds no data files"):
             found(given)
+
+
+def test_parquet_is_found_under_a_codecs_name_and_in_a_folder_with_brackets(read, tmp_path):
+    folder = tmp_path / "rows [2024]"
+    folder.mkdir()
+    for value, name in enumerate(["a.parquet", "b.parquet.gzip", "c.parquet.snappy", "manifest-1"]):
+        pq.write_table(pa.table({"x": [value + 0.5]}), folder / name)
+    expected = ds.dataset(folder).to_table()["x"].to_pylist()
+    assert read(folder)["x"] == read(folder / "*")["x"] == expected
+
+
+def test_a_delta_table_is_pointed_out(read, write, tmp_path):
+    write("{}", "_delta_log/0.json")
+    pq.write_table(pa.table({"x": [0.5]}), tmp_path / "part-0.parquet")
+    for data in (tmp_path, tmp_path / "*.parquet"):
+        with pytest.warns(CorefitWarning, match="Delta table"):
+            read(data)

@@ -19,6 +19,7 @@ from corefit.errors import CorefitError, warn
 from corefit.io.drafts import draft_beside
 from corefit.io.formats import DATA_SUFFIXES, format_by_magic, suffix_of
 
+_CODECS = (".gzip", ".snappy", ".zstd", ".brotli", ".lz4")  # a Parquet file may be named for its own compression
 _NOTE = re.compile(r"(?i)(readme|licen[cs]e|notice|notes?|manifest|changelog)\b.*|.*\.(md|rst|names|pdf|html)")
 
 
@@ -68,11 +69,14 @@ def _expand(given: str) -> list[File]:
     if os.path.exists(pattern):  # noqa: PTH110
         matches, fixed = [pattern], len(Path(pattern).parts)
     else:
-        matches = sorted(glob.glob(pattern, recursive=True), key=_natural)  # noqa: PTH207
-        fixed = len(Path(re.split(r"[*?\[]", pattern)[0] + "x").parts) - 1
+        root = next((folder for folder in Path(pattern).parents if os.path.isdir(folder)), Path())  # noqa: PTH112
+        fixed = len(root.parts)
+        asked = Path(pattern).parts[fixed:]
+        # The folder's own name may hold brackets, which are no pattern.
+        written = os.path.join(glob.escape(str(root)), *asked) if "[" in str(root) else pattern  # noqa: PTH118
+        matches = sorted(glob.glob(written, recursive=True), key=_natural)  # noqa: PTH207
         if not matches:
             raise CorefitError(f"There is no file {given!r} (looking from {Path.cwd()}). Check the path.")
-        asked = Path(pattern).parts[fixed:]
         matches = [match for match in matches if not _is_passed_over(Path(match), fixed, asked)]
     listed = {match: list(_walk(match)) for match in matches if Path(match).is_dir()}
     names = [name for match in matches for name in (_data_among(listed[match]) if match in listed else [match])]
@@ -82,6 +86,11 @@ def _expand(given: str) -> list[File]:
         warn(
             f"{given}: left out {len(skipped):,} of its files, such as {skipped[0]}, which are not named like the "
             "data. To choose the files, give a glob or a list."
+        )
+    if Path(*Path(names[0]).parts[:fixed], "_delta_log").is_dir():
+        warn(
+            f"{given} is a Delta table, whose files may hold deleted and replaced rows, and all of them are read. "
+            "For its current rows, pass an Arrow reader over it."
         )
     files = [File(name, Path(name).absolute(), _partition(Path(name).parts[fixed:-1])) for name in names]
     return _once_each(files, fixed)
@@ -107,14 +116,14 @@ def _data_among(listed: Iterable[str]) -> list[str]:
     """
     files = [Path(name) for name in sorted(listed, key=_natural) if Path(name).is_file()]
     sure = DATA_SUFFIXES.keys() - {".txt"}
-    data = [file for file in files if suffix_of(file.name) in sure or (_may_hold_rows(file) and _is_binary(file))]
+    data = [file for file in files if suffix_of(file.name) in sure or _is_binary(file)]
     plain = (file for file in files if suffix_of(file.name) in ("", ".txt") and _may_hold_rows(file))
     return list(map(str, data or plain))
 
 
 def _is_binary(file: Path) -> bool:
     """Whether it begins as Parquet or Arrow does. A copy under a name such as rows.parquet.bak does not count."""
-    if any(suffix in DATA_SUFFIXES for suffix in file.suffixes):
+    if file.suffix.lower() not in _CODECS and any(suffix in DATA_SUFFIXES for suffix in file.suffixes):
         return False
     with suppress(OSError), file.open("rb") as stream:
         return format_by_magic(stream.read(8)) is not None

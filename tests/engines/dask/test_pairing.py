@@ -18,6 +18,7 @@ STEPS = {
     "broadcast join": lambda rows: rows.merge(dd.from_pandas(KEYS, npartitions=2), on="k", broadcast=True),
     "sort with ties": lambda rows: rows.sort_values("k"),
     "grouping": lambda rows: rows.groupby("k").mean(),
+    "grouping, cut again": lambda rows: rows.groupby("k").first().repartition(npartitions=3),
 }
 
 
@@ -57,6 +58,37 @@ def test_values_that_were_computed_apart_are_refused(stored, step):
     for X, y in [(rows[FEATURES].to_dask_array(), rows.y.to_dask_array()), (rows[FEATURES], np.zeros(1200))]:
         with pytest.raises(CorefitError, match=r"persist\(\) on the whole DataFrame"):
             corefit.fit(X, y)
+
+
+def test_a_shuffle_of_the_users_own_is_refused(stored):
+    rows = stored.map_partitions(lambda part: part.sample(frac=1))
+    for X, y in [(rows[FEATURES], rows.y), (rows[FEATURES].to_dask_array(), rows.y.to_dask_array())]:
+        with pytest.raises(CorefitError, match=r"differ each time.*persist"):
+            corefit.fit(X, y)
+
+
+def test_arrays_that_share_a_shuffle_keep_their_rows(stored):
+    columns = [*FEATURES, "y"]
+    rows = stored.groupby("k")[columns].apply(lambda group: 2 * group, meta=dict.fromkeys(columns, float))
+    model = corefit.fit(rows[FEATURES].to_dask_array(), rows.y.to_dask_array(), alpha=1e-9)
+    assert model.coef[0] == pytest.approx(3)
+
+
+def test_a_column_that_an_earlier_step_needs_is_not_dropped(stored):
+    table = corefit.Table(stored.nlargest(100, "k"), features=["x0"])
+    assert corefit.fit(table, "y", alpha=1e-9).coef[0] == pytest.approx(3)
+
+
+def test_persisted_arrays_are_read(stored):
+    X, y = stored[FEATURES].to_dask_array().persist(), stored.y.to_dask_array().persist()
+    assert corefit.fit(X, y, alpha=1e-9).coef[0] == pytest.approx(3)
+
+
+def test_columns_that_were_persisted_apart_are_right_or_refused(stored):
+    try:
+        assert corefit.fit(stored[FEATURES].persist(), stored.y.persist(), alpha=1e-9).coef[0] == pytest.approx(3)
+    except CorefitError as error:
+        assert "persist() on the whole DataFrame" in str(error)
 
 
 def test_the_remedy_works(stored):

@@ -56,6 +56,13 @@ def partitions_of(collection: Any) -> list[DaskPartition]:
         collection = (collection if is_known else collection.copy().compute_chunk_sizes()).rechunk({1: -1})
     delayed = list(collection.to_delayed().flat) if is_array else collection.to_delayed()
     graph = dict(delayed[0].__dask_graph__())
+    if is_array and delayed[0].key not in graph:  # Dask's optimiser drops the results that some persisted arrays hold
+        graph = dict(collection.__dask_graph__())
+    if not all(one.key in graph for one in delayed):
+        raise CorefitError(
+            "The Dask collection lists partitions that it does not hold, as some releases of Dask leave one after "
+            "persist() of a few columns. Call persist() on the whole DataFrame, and cut the columns from that."
+        )
     counts = collection.chunks[0] if is_array else [np.nan] * len(delayed)
     return [
         DaskPartition(Remote(one.key, graph), None if np.isnan(count) else int(count))
@@ -199,7 +206,14 @@ def _projected(frame: Any, wanted: Mapping[str, str]) -> Any:
     labels = {str(label): label for label in frame.columns}
     names = Names(labels)
     found = {names.find(name) for name in wanted if not is_reserved(name)}
-    return frame if None in found else frame[[label for name, label in labels.items() if name in found]]
+    if None in found:
+        return frame
+    projected = frame[[label for name, label in labels.items() if name in found]]
+    try:
+        projected.optimize()
+    except KeyError:  # Dask would drop a column that an earlier step needs, as it does before nlargest
+        return frame
+    return projected
 
 
 def _cut(roles: Roles, values: dict[str, Any], span: range) -> Roles:

@@ -11,6 +11,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from corefit.arrays import is_device_array, to_host
 from corefit.engines.dask import is_collection
 from corefit.errors import CorefitError
 from corefit.io.table import Table
@@ -48,12 +51,29 @@ def paired(data: Any, *values: Any) -> tuple[Any, ...]:
         # Without optimising, the steps that they share keep one name, and run once.
         for at, held in zip(lazy, dask.persist(*(given[at] for at in lazy), optimize_graph=False), strict=True):
             given[at] = held
+    elif any(own.is_pending and _varies(given[at]) for at, own in zip(lazy, steps, strict=True) if at):
+        raise CorefitError(
+            "The Dask target or weights differ each time they are computed, as after an unseeded shuffle, so they "
+            "cannot be paired with their rows. Call persist() on the whole DataFrame first, and cut every argument "
+            "from that."
+        )
     return replace(data, data=given[0]) if isinstance(data, Table) else given[0], *given[1:]
 
 
 def steady(collection: Any) -> Any:
     """Return a collection that gives its rows in the same order in every pass."""
     return collection.persist() if _Steps(collection).unordered else collection
+
+
+def _varies(values: Any) -> bool:
+    """Return whether the first partition, computed twice, differs. No step's name shows a user's own randomness."""
+    first = values.partitions[0]
+    one, other = (
+        to_host(own) if is_device_array(own) else np.asarray(own) for own in (first.compute(), first.compute())
+    )
+    if one.shape == other.shape and one.dtype.kind in "biuf":
+        return not np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)
+    return not np.array_equal(one.astype(str), other.astype(str))
 
 
 def _is_per_row(value: Any) -> bool:
@@ -78,10 +98,29 @@ class _Steps:
             names.add(name := _step(key))
             if name not in joining and len(needs := get_dependencies(graph, task=task)) > 1:
                 joining |= {name} if len(set(map(_step, needs))) < len(needs) else set()
+        self.is_pending = bool(names)
         names = {name for name in names if not _IN_ORDER.search(name)}
-        is_grouped = collection.npartitions == 1  # a grouping ends in one partition; a mean only serves the others
+        # A grouping's result is all that later steps read, while a mean only serves the partitions.
+        is_grouped = any("-tree" in name for name in names) and (
+            collection.npartitions == 1 or _all_reduced(collection, graph)
+        )
         self.unordered = frozenset(n for n in names if _SHUFFLES.search(n) or (is_grouped and "-tree" in n))
         self.mixing = {name for name in names if name in joining or _BY_PARTITION.search(name)}
+
+
+def _all_reduced(collection: Any, graph: dict[Any, Any]) -> bool:
+    """Return whether every way from the first partition back to the input passes through a reduction."""
+    from dask.core import flatten, get_dependencies
+
+    pending, seen = [next(flatten(collection.__dask_keys__()))], set()
+    while pending:
+        if (key := pending.pop()) in seen or "-tree" in _step(key):
+            continue
+        seen.add(key)
+        if key not in graph or not (needs := get_dependencies(graph, key)):
+            return False
+        pending += needs
+    return True
 
 
 def _step(key: Any) -> str:
