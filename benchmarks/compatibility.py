@@ -45,7 +45,7 @@ MANUAL = Path(__file__).parents[1] / "docs" / "scikit-learn.md"
 CAUSES = {
     "It needs `positive=True`, which is refused": r"cannot hold coefficients positive",
     'It needs `multi_class="crammer_singer"`, which is refused': r"no multi_class 'crammer_singer'",
-    "It needs `set_callbacks`, which is absent": r"^test_logistic_regression_callback_",
+    "It needs `set_callbacks`, which is absent": r"^test_logistic_regression_(\w*callback|passing_params)",
     "It uses a private method or function of scikit-learn": (
         r"has no attribute '_|_log_reg_scoring_path\(\) got|^test_lassoCV_does_not_set_precompute.* assert 0 > 0"
     ),
@@ -67,12 +67,10 @@ CAUSES = {
         r"^test_(enet_copy_X_False_check_input_False|liblinear_dual_random_state)\b"
     ),
     "It expects a penalised intercept": r"^test_sparse_liblinear_intercept_handling\b",
-    "With collinear columns and an alpha of 1e-16 or 0, it expects the fit of least norm. Ours is another exact fit": (
-        r"^test_(ridge_regression_unpenalized\w*\[|regularization_limits_ridge\w*\[.*(wide|square).*zero_alpha)"
-    ),
-    "It expects more digits than a gap of `tol`/100 gives": (
+    "It expects the tag of array API support, or the tag that limits `liblinear` to two classes": r"^test_tags\b",
+    "It expects more digits than a gap of `tol`/100, or of 1e-14, gives": (
         r"^test_(balance_property|consistency_path|LogisticRegressionCV_on_folds|asymmetric_error|equivariance"
-        r"|logisticregression_liblinear_sample_weight|glm_sample_weight_consistency)\b"
+        r"|logisticregression_liblinear_sample_weight|glm_sample_weight_consistency|glm_regression(_[hv]stacked_X)?)\b"
     ),
     "It expects the digits of one of scikit-learn's solvers that stops earlier than ours": (
         r"^test_(1d_multioutput_\w+_cv\b|enet_ridge_consistency\[\d+-False-3-)"

@@ -1,5 +1,6 @@
 """The CV estimators score the same splits as their namesakes, and so choose alike."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -8,7 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import config_context, linear_model, metrics
-from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, ShuffleSplit, StratifiedKFold, TimeSeriesSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    RepeatedKFold,
+    ShuffleSplit,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 from sklearn.pipeline import make_pipeline
 
 import corefit
@@ -248,6 +257,36 @@ def test_ridge(params, targets, form):
     ours, theirs = both("RidgeCV", form(x), y, weights, alphas=[0.1, 10, 1e3], **params)
     for attribute in ["alpha_", "best_score_", "coef_", "intercept_"] + ["cv_results_"] * ours.store_cv_results:
         np.testing.assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), atol=1e-7, err_msg=attribute)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("width", [12, 40])
+def test_leave_one_out_on_wide_rows_is_that_of_refitting(width, intercept, form):
+    random = np.random.default_rng(0)
+    x, y = 1000 * (random.standard_normal((12, width)) + 1), random.standard_normal((12, 2)) + 5
+    weights, alphas = np.append(random.uniform(0.5, 2, 11), 0)[random.permutation(12)], [1e-10, 1e-3, 1e7]
+    expected = np.empty((12, 2, 3))
+    for (others, row), (at, alpha) in itertools.product(LeaveOneOut().split(x), enumerate(alphas)):
+        others = others[weights[others] > 0]
+        refit = linear_model.Ridge(alpha, fit_intercept=intercept, solver="svd")
+        # Beside columns this large, the small alphas are as good as none.
+        refit = refit if alpha > 1 else linear_model.LinearRegression(fit_intercept=intercept)
+        expected[row, :, at] = refit.fit(x[others], y[others], weights[others]).predict(x[row])
+    model = estimators.RidgeCV(alphas, fit_intercept=intercept, store_cv_results=True)
+    errors = weights[:, None, None] * (y[:, :, None] - expected) ** 2
+    assert model.fit(form(x), y, weights).best_score_ == pytest.approx(-errors.mean(axis=(0, 1)).min())
+    np.testing.assert_allclose(model.set_params(scoring="r2").fit(form(x), y, weights).cv_results_, expected, atol=1e-5)
+
+
+def test_leave_one_out_needs_few_features_or_few_rows(monkeypatch):
+    monkeypatch.setattr("corefit.selection.leave_one_out.MAX_ORDER", 10)
+    x, y = np.random.default_rng(0).standard_normal((11, 11)), np.arange(11.0)
+    for part, targets in ((x[:10], y[:10]), (x[:, :10], y)):
+        ours, theirs = both("RidgeCV", part, targets)
+        assert ours.best_score_ == pytest.approx(theirs.best_score_)
+    with pytest.raises(corefit.CorefitError, match="at most 10 features or at most as many rows"):
+        estimators.RidgeCV().fit(x, y)
 
 
 def test_more_features_than_rows_or_than_a_gram_matrix_holds():

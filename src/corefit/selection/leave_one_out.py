@@ -1,7 +1,10 @@
-"""Exact leave-one-out residuals of ridge regression for many alphas, in two passes.
+"""Exact leave-one-out residuals of ridge regression for many alphas, in at most two passes.
 
 Leaving a row out turns its residual r into r/(1 − h), where h = w·xᵀ(XᵀWX + alpha·I)⁻¹x is its leverage. In the
 eigenvectors of the centred XᵀWX that inverse is diagonal for every alpha.
+
+With no more rows than parameters, both r and 1 − h vanish with alpha, and rounding would decide their ratio. Then the
+residuals come from the products of the rows with each other, where nothing is subtracted.
 """
 
 from __future__ import annotations
@@ -9,13 +12,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from corefit.arrays import Array, Floats, namespace, to_device_of, to_host
+from corefit.coresets.sampling import Listing
 from corefit.coresets.survey import FitContext
+from corefit.design.batch import RawBatch
 from corefit.design.encoded import EncodedBatch
 from corefit.errors import CorefitError
 
-MAX_FEATURES = 5000  # the Gram matrix is decomposed whole
+MAX_ORDER = 5000  # of the matrix that is decomposed whole: that of the features, or that of the rows
+DENSE_CELLS = 2**21  # sparse rows are made dense this many numbers at a time
 
 
 @dataclass(frozen=True)
@@ -27,19 +34,52 @@ class LeftOut:
 def leave_one_out(context: FitContext, alphas: Floats, keep_residuals: bool = False) -> LeftOut:
     """For squared loss with the l2 penalty, on numeric features. Every alpha is positive."""
     problem, summary = context.problem, context.problem.summary
-    if problem.encoding.width > MAX_FEATURES:
+    width, free = problem.encoding.width, problem.objective.fit_intercept
+    if min(width, context.count) > MAX_ORDER:
         raise CorefitError(
-            f"Leave-one-out takes at most {MAX_FEATURES:,} features, not {problem.encoding.width:,}. Use cv=5."
+            f"Leave-one-out takes at most {MAX_ORDER:,} features or at most as many rows, "
+            f"not {width:,} and {context.count:,}. Use cv=5."
         )
     assert summary.target is not None
-    free = problem.objective.fit_intercept
     means, target = free * summary.numbers.mean, free * summary.target.mean
+    if context.count <= width + free:
+        block = context.block(RawBatch.concat(context.rows.run(_AllRows())))
+        residuals = _wide_residuals(block, means, target, free, alphas)
+        return LeftOut(np.tensordot(block.weights, residuals**2, axes=1).T, [residuals] if keep_residuals else [])
     gram, products = context.rows.run(_CentredProducts(means, target))
     values, vectors = np.linalg.eigh(gram)
     inverses = 1 / (np.maximum(values, 0)[:, None] + alphas)
     thetas = (vectors.T @ products)[:, :, None] * inverses[:, None, :]
     rotation = np.vstack([vectors, -means @ vectors])
     return context.rows.run(_Residuals(rotation, inverses, thetas, target, free / summary.weight, keep_residuals))
+
+
+class _AllRows(Listing):
+    """Rows of no weight are kept, since they have residuals too."""
+
+    def __call__(self, block: EncodedBatch) -> list[RawBatch]:
+        return [block.batch.take(np.arange(len(block)))]
+
+
+def _wide_residuals(block: EncodedBatch, means: Floats, target: Floats, free: bool, alphas: Floats) -> Floats:
+    """Return rows × K × alphas. For the weighted rows and G = (XXᵀ + alpha·I)⁻¹, row i's residual is (Gy)ᵢ/Gᵢᵢ."""
+    x, y, shares = block.x.shifted(means), block.y - target, block.weights / block.weights.sum()
+    step = max(DENSE_CELLS // x.width, 1)
+    pieces = (x.take(slice(start, min(start + step, len(y)))).toarray() for start in range(0, len(y), step))
+    products = np.hstack([x.matmul(np.pad(piece.T, ((0, 1), (0, 0)))) for piece in pieces])
+    if free:  # sparse columns are centred only now
+        products -= shares @ products
+        products -= (products @ shares)[:, None]
+    used = block.weights > 0
+    roots = np.sqrt(block.weights[used])[:, None]
+    # An intercept takes up one direction among the rows, and the fit works in the others.
+    basis = roots * (linalg.null_space(roots.T) if free else np.eye(len(roots)))
+    values, vectors = np.linalg.eigh(basis.T @ products[np.ix_(used, used)] @ basis)
+    vectors, inverses = basis @ vectors, 1 / (np.maximum(values, 0)[:, None] + alphas)
+    duals = np.tensordot(vectors, (vectors.T @ y[used])[:, :, None] * inverses[:, None, :], axes=1)
+    residuals = y[:, :, None] - np.tensordot(products[:, used], duals, axes=1)
+    residuals[used] = duals / np.maximum(vectors**2 @ inverses, 1e-300)[:, None, :]
+    return residuals
 
 
 @dataclass(frozen=True)
@@ -82,7 +122,7 @@ class _Residuals:
 
     def _fitted_and_spreads(self, block: EncodedBatch) -> tuple[Array, Array]:
         """A few eigenvectors at a time, since a sparse block is dense once it is rotated."""
-        xp, step = namespace(block.y), max(2**21 // len(block), 1)
+        xp, step = namespace(block.y), max(DENSE_CELLS // len(block), 1)
         fitted: Array = 0.0
         spreads: Array = 0.0
         for start in range(0, len(self.inverses), step):
