@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 import corefit
-from tests.storage.fixtures.make_rules import OPTIONS, ROWS
+from tests.oracle import Oracle
+from tests.storage.fixtures.make_rules import OPTIONS, PAIRS, ROWS
 
 pytestmark = pytest.mark.filterwarnings("ignore::corefit.CorefitWarning")
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -19,7 +20,7 @@ FEATURES = {
     2: ("code=007", "code=7", "code=3.1", "code=3.10", "is_ours=false", "is_ours=true", "label=s0", "label=s1"),
 }
 PREDICTIONS = {1: STEPS % 4 // 2 * 2 + 0.5 + 8 / 3 + STEPS // 24 / 2, 2: Y}
-VERSIONS = pytest.mark.parametrize("version", [1])
+VERSIONS = pytest.mark.parametrize("version", [1, 2])
 
 
 def assert_rules(model, version):
@@ -49,6 +50,14 @@ def test_a_stream(version, tmp_path):
     stream = corefit.Stream.load(tmp_path / "again.zip").update(ROWS)
     assert stream.count == 3 * len(ROWS)
     assert_rules(stream.coreset().fit(), version)
+
+
+def test_a_model_of_version_2_keeps_its_proof_and_compares_codes_as_text():
+    model = corefit.load(FIXTURES / "proved-2.json")
+    X = np.array([[1.0, 0], [0, 1]] * 2)
+    assert model.features == ("same=false", "same=true") and 0 <= model.gap_bound < 1e-6
+    assert Oracle(X, PAIRS["y"].to_numpy(), "squared", alpha=1).gap(model) < 1e-7
+    np.testing.assert_allclose(model.predict(PAIRS), X @ model.coef + model.intercept)
 
 
 def built(rows, **options):
