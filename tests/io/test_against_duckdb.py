@@ -50,9 +50,10 @@ def database():
 def duckdb_gives(database, rows, expression):
     """Its values, or None if it has no such operation. Where arithmetic overflows, those of the same in DOUBLE."""
     wide = expression.replace("a", "a::DOUBLE").replace("b", "b::DOUBLE")
-    for attempt in (expression, f"coalesce(TRY({expression})::DOUBLE, {wide})", wide):
+    for attempts in ([expression], [f"TRY({expression})::DOUBLE", wide], [wide]):
         try:
-            return [value for (value,) in database.from_arrow(rows).project(attempt).fetchall()]
+            found = [database.from_arrow(rows).project(attempt).fetchall() for attempt in attempts]
+            return [rough if exact is None else exact for (exact,), (rough,) in zip(found[0], found[-1], strict=True)]
         except duckdb.BinderException:
             return None
         except duckdb.OutOfRangeException:
@@ -76,6 +77,8 @@ def test_expressions_agree_with_duckdb(read, database, kind):
     seen = rows
     if family == "fraction" and pool.type in STAND_INS:
         seen = pa.table({name: rows[name].cast(pa.string()).cast(STAND_INS[pool.type]) for name in "ab"})
+    elif pool.type == pa.binary_view():  # which DuckDB 1.3 cannot read
+        seen = pa.table({name: rows[name].cast(pa.binary()) for name in "ab"})
     expected = {one: values for one in expressions if (values := duckdb_gives(database, seen, one)) is not None}
     assert len(expected) >= len(expressions) - 1
     expressions = list(expected)
