@@ -35,7 +35,7 @@ def plan_of(seed: int, problem: HardProblem) -> Iterator[None]:
     sizes = {} if route is Route.IN_MEMORY else {"pilot_size": size, "reservoir_size": size, "largest_reservoir": size}
     is_applied = problem.kind in ("wide", "sparse") and random.random() < 0.3
     with (
-        forced(route=route, compiled=random.random() < 0.25, **sizes),
+        forced(route=route, compiled=random.random() < 0.15, **sizes),
         mock.patch.object(gram, "MAX_DENSE", 10 if is_applied else gram.MAX_DENSE),
     ):
         yield
@@ -52,43 +52,43 @@ def _fitted(problem: HardProblem, x: Any, **options: Any) -> tuple[corefit.Model
 
 
 def judge(seed: int) -> dict[str, str]:
-    """Return the columns that this problem counts in, each with its details."""
-    problem = hard_problem(seed)
+    """Return the columns that this problem counts in, each with its details.
+
+    Every problem is fitted at the default `tol`. Half are also fitted with a proof, and in the other half `evaluate`
+    measures and bounds the gap of a rough fit.
+    """
+    problem, proves = hard_problem(seed), np.random.default_rng([seed, 2]).random() < 0.5
     x = sparse.csr_array(problem.x) if problem.kind == "sparse" else problem.x
     with plan_of(seed, problem):
         model, beta, said = _fitted(problem, x, seed=seed)
-        proved, proved_beta, said_of_proof = _fitted(problem, x, seed=seed + 1, prove=True)
-        rough, rough_beta, _ = _fitted(problem, x, seed=seed, tol=0.1)
+        other, other_beta, said_of_other = _fitted(problem, x, seed=seed + 1, prove=proves, tol=TOL if proves else 0.1)
         with warnings.catch_warnings(action="ignore"):
-            check = corefit.evaluate(rough, x, problem.y, weights=problem.weights, offset=problem.offset, prove=True)
-    theirs = problem.independent_fits()
-    best = min([*theirs, beta, proved_beta, rough_beta], key=problem.value)
-    least, floor = problem.value(best), problem.floor(best)
-
-    def truth(point: np.ndarray) -> float:
-        excess = problem.value(point) - least - floor
-        return float(excess / max(least, 1e-300)) if excess > 0 else 0.0
-
-    def claim(fit: corefit.Model, warned: str) -> float:
-        return max(fit.gap, TOL) if "stopped" in warned else TOL
-
+            rows = {"weights": problem.weights, "offset": problem.offset}
+            check = other if proves else corefit.evaluate(other, x, problem.y, **rows, prove=True)
+    points = [beta, other_beta, *problem.independent_fits()]
+    values = np.array([problem.value(point) for point in points])
+    excesses = np.maximum(values - values.min() - problem.floor(points[values.argmin()]), 0)
+    truth, other_truth, *theirs = (excesses / max(values.min(), 1e-300)).astype(float)
     bound = np.inf if check.gap_bound is None else check.gap_bound
     found = {
         "problems": True,
-        "false gap": truth(beta) > claim(model, said) or truth(proved_beta) > claim(proved, said_of_proof),
-        "false gap from evaluate": truth(rough_beta) > 1.25 * check.gap + TOL / 10,
-        "bound below the truth": truth(proved_beta) > proved.gap_bound or truth(rough_beta) > bound,
+        "false gap": truth > _claim(model, said) or (proves and other_truth > _claim(other, said_of_other)),
+        "false gap from evaluate": not proves and other_truth > 1.25 * check.gap + TOL / 10,
+        "bound below the truth": other_truth > bound,
         "stopped short": "stopped" in said,
-        "not proved": proved.gap_bound > TOL,
+        "not proved": bound > (TOL if proves else 2 * check.gap + TOL) or bound == np.inf,
         "separated": "separated" in said,
-        "judge as good": any(truth(point) <= TOL for point in theirs),
+        "judge as good": min(theirs, default=np.inf) <= TOL,
     }
     details = (
-        f"{problem.kind}, {problem.loss}, {problem.alpha:g} {problem.penalty}: gap {model.gap:.1e} for "
-        f"{truth(beta):.1e}, bound {proved.gap_bound:.1e} for {truth(proved_beta):.1e}, "
-        f"evaluate {check.gap:.1e} and {bound:.1e} for {truth(rough_beta):.1e}"
+        f"{problem.kind}, {problem.loss}, {problem.alpha:g} {problem.penalty}: gap {model.gap:.1e} for {truth:.1e}; "
+        f"{'proof' if proves else 'evaluate'} {check.gap:.1e}, at most {bound:.1e}, for {other_truth:.1e}"
     )
     return {column: details for column, holds in found.items() if holds}
+
+
+def _claim(model: corefit.Model, said: str) -> float:
+    return max(model.gap, TOL) if "stopped" in said else TOL
 
 
 def main(seeds: range) -> None:

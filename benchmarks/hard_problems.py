@@ -6,6 +6,7 @@ if no point is good enough, but it cannot accuse a true one.
 
 from __future__ import annotations
 
+import math
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -91,12 +92,30 @@ class HardProblem:
         return (terms if self.weights is None else terms * self.weights[:, None]).sum()
 
     def _linear(self, beta: np.ndarray) -> np.ndarray:
-        return self.x.astype(Long) @ beta[:-1] + beta[-1] + (0 if self.offset is None else self.offset[:, None])
+        """Return z less `level`, summed without rounding however much its terms cancel."""
+        ones = np.ones((len(self.y), 1))
+        rows = np.hstack([self.x, ones, 0 * ones if self.offset is None else self.offset[:, None], -self.level * ones])
+        factors = np.vstack([beta, np.ones((2, beta.shape[1]))])
+        leading, columns = factors.astype(float), []
+        for k in range(beta.shape[1]):
+            terms = np.hstack([left * right for left in _halves(rows) for right in _halves(leading[:, k])]).tolist()
+            sums = [math.fsum(row) for row in terms]
+            remainders = [math.fsum([*row, -total]) for row, total in zip(terms, sums, strict=True)]
+            columns.append(np.array(sums, Long) + remainders)
+        return np.column_stack(columns) + rows @ (factors - leading)
+
+    @cached_property
+    def level(self) -> float:
+        """A constant that may be taken from both y and z."""
+        return 0.0 if self.loss in (*BINARY, "multinomial", "poisson") else float(np.median(self.y))
 
     def value(self, beta: np.ndarray) -> Long:
         """The objective. `beta` has a row for each column, and then the intercepts."""
+        if not (np.abs(beta) < 1e200).all():
+            return Long(np.inf)
         with np.errstate(all="ignore"):
-            loss = self._summed(LOSSES[self.loss][1](self.response.astype(Long), self._linear(beta.astype(Long))))
+            y = self.response.astype(Long) - self.level
+            loss = self._summed(LOSSES[self.loss][1](y, self._linear(beta.astype(Long))))
             value = loss + self.alpha * PENALTIES[self.penalty][1](beta[:-1].astype(Long))
         return value if np.isfinite(value) else Long(np.inf)
 
@@ -151,6 +170,13 @@ class HardProblem:
             return None
         theta = basis @ v.value
         return np.vstack([theta, c.value + Long(level) - centre @ theta])
+
+
+def _halves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split each number into two of 26 bits (Veltkamp), whose products float64 holds exactly."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
 
 
 def hard_problem(seed: int) -> HardProblem:

@@ -23,7 +23,9 @@ class Multinomial(Loss):
 
     def derivatives(self, y: Array, z: Array) -> tuple[Array, Array]:
         p = self.mean(z)
-        return p - y, p * (1 - p)
+        others = p * (1 - y)  # their sum keeps the digits that 1 − p loses for a row that is predicted well
+        missed = y * namespace(z).sum(others, axis=1, keepdims=True)
+        return others - missed, p * missed + others * (1 - p)
 
     def coupling(self, z: Array) -> Array:
         return self.mean(z)

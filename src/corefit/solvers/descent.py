@@ -20,7 +20,7 @@ from corefit.losses.base import Dispersion, Domain, Loss
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.objective import Objective
 from corefit.solvers import doubts
-from corefit.solvers.derivatives import Derivatives, Sums
+from corefit.solvers.derivatives import Derivatives, Sums, Values
 from corefit.solvers.duality import DualPoint, FrozenDerivatives, FrozenProduct, lower_bound, why_unprovable
 from corefit.solvers.gram import Gram
 from corefit.solvers.hessian import (
@@ -43,6 +43,7 @@ SAMPLING_ERROR = 0.04  # of a sample's Hessian that is fit to give standard erro
 MAX_STEPS = 400
 MAX_IDLE = 4  # steps in a row that lower neither the objective nor the decrement
 MAX_FREEZES = 12  # rounds of freezing rows in one dual point
+MAX_PRODUCTS = 500  # after this many, and one for each parameter, a QR factor is cheaper than conjugate gradients
 STALE = 1e-3  # the sample's Hessian is taken afresh when the objective has fallen by this share
 MAX_ROOT_CELLS, MAX_ROOT_COLUMNS = 2**23, 2000  # of a QR factor, and of one whose columns are all solved for at once
 FEW_ROWS = 300  # with no more than these, a wide table's factor is quicker under a corner than conjugate gradients
@@ -141,6 +142,7 @@ class Descent:
         self.is_factored = False
         self.hessian = curvature if self.is_sampled and not self.origin else None
         self.known = None if self.origin or self.is_sampled else known
+        self.products = 0  # the passes that conjugate gradients have made
         self.drift = 0.0  # the decrease since the sample's Hessian was taken
         # What is known so far.
         self.best: Point | None = None
@@ -162,7 +164,7 @@ class Descent:
             stop_reason = yield from self._descend(start)
         except OutOfPasses:
             stop_reason = "max_passes ran out"
-        return self._solution(start, stop_reason)
+        return (yield from self._solution(start, stop_reason))
 
     def _descend(self, start: Floats) -> Routine[str | None]:
         """Return the reason for stopping short, if there is one."""
@@ -173,12 +175,16 @@ class Descent:
         for count in range(MAX_STEPS):
             if not math.isfinite(point.value):
                 return OVERFLOW
+            if self.products > max(MAX_PRODUCTS, start.size) and not self.is_factored and self._can_factor(start):
+                self._sharpen(point, doubts.Weakness(), True)
             point, step = yield from self._step(point)
+            if count == 0 and (width := self._wider(point, step)):
+                point, step = yield from self._step((yield from self._smoothed(point, width)))
             # The step changes the smoothing's slack too, by up to the product of their roots.
             excess = (math.sqrt(max(point.sums.slack, 0)) + math.sqrt(step.decrease)) ** 2
             is_stuck, is_slow = self.idle >= MAX_IDLE, step.decrease > 0.3 * previous
             if is_stuck or (excess > 1e-3 * point.exact and (count > 5 or point.exact <= 1e-12 * self.first_value)):
-                self.floor = doubts.rounding_floor(self.objective, self.sample_as_read, self.origin.back(point.beta))
+                self._find_floor(point.beta)
             is_close, weakness = self._is_close(point, step, excess), doubts.Weakness()
             is_creeping = is_slow and self.smooth is self.objective and step.decrease < 1e-3 * point.value
             if is_close or is_stuck or is_creeping or count % 32 == 31:
@@ -273,7 +279,9 @@ class Descent:
             hessian = hessian_of(point.sums.gram, self.centring, self.smooth, point.beta, self.origin.rows(self.budget))
         assert hessian is not None
         ample = 3 * max(self.strictness * self.goal.tol * point.value, point.sums.slack, 1e-14 * point.value)
+        self.products -= self.budget.spent
         step = newton_step(self.smooth, point.beta, point.sums.gradient, hessian, ample)
+        self.products += self.budget.spent
         has_gained = self.last is None or point.value < self.last.value - 1e-13 * abs(point.value)
         if self.idle < MAX_IDLE:
             self.idle = 0 if has_gained or step.decrease < 0.7 * self.least_decrease else self.idle + 1
@@ -307,7 +315,19 @@ class Descent:
         loss = self.smooth.loss
         assert isinstance(loss, SmoothedLoss)
         factor = np.clip(0.7 * (self.strictness * self.goal.tol * point.value / point.sums.slack) ** 0.6, 0.15, 0.6)
-        self.smooth = self.smooth.with_loss(replace(loss, width=loss.width * float(factor)))
+        return (yield from self._smoothed(point, loss.width * float(factor)))
+
+    def _wider(self, point: Point, step: Step) -> float:
+        """Return a new first width if the sample's was far too narrow, as it is when the sample was fitted exactly."""
+        loss, added = self.smooth.loss, point.value - point.exact
+        if not isinstance(loss, SmoothedLoss) or added > min(1e-5 * point.value, 1e-2 * step.decrease):
+            return 0.0
+        width = broad_width(loss.exact, self.sample, null_beta(self.objective, self.sample)) / 8
+        return width if width > 30 * loss.width else 0.0
+
+    def _smoothed(self, point: Point, width: float) -> Routine[Point]:
+        assert isinstance(self.smooth.loss, SmoothedLoss)
+        self.smooth = self.smooth.with_loss(replace(self.smooth.loss, width=width))
         self._forget()
         return (yield from self._visit(point.beta))
 
@@ -324,6 +344,9 @@ class Descent:
         gained = self.first_value - lowest if self.first_value < math.inf else 0.0
         wanted = max(self.goal.tol, leeway * self.goal.share * gained / max(lowest, 1e-300))
         return lowest * wanted / (1 + wanted)
+
+    def _find_floor(self, beta: Floats) -> None:
+        self.floor = doubts.rounding_floor(self.objective, self.sample_as_read, self.origin.back(beta))
 
     def _is_close(self, point: Point, step: Step, excess: float) -> bool:
         """Say whether the goal is met, if `excess` is true."""
@@ -463,11 +486,12 @@ class Descent:
         assert self.best is not None
         if self.best.exact - self.lower_bound <= max(2 * self._allowed(point, leeway=8), self.floor):
             return True
+        self._find_floor(point.beta)
         self.strictness = min(self.strictness, verdict.excess / self._allowed(point)) / 10
         return False
 
     def _prove(self, point: Point, verdict: _Verdict) -> Routine[None]:
-        routine = lower_bound(self.objective, self._dual_point(point, verdict.steps), verdict.hessian)
+        routine = lower_bound(self.objective, self._dual_point(point, verdict.steps), verdict.hessian, self._allowed(point) / 4)
         try:
             task = next(routine)
             while True:
@@ -556,19 +580,28 @@ class Descent:
             or doubts.fading(self.smooth.loss, sample, change) < 1
         )
 
-    def _solution(self, start: Floats, stop_reason: str | None) -> Solution:
+    def _value_as_saved(self, best: Point, beta: Floats, saved: Floats) -> Routine[float]:
+        """Return the objective at `saved`, which is `beta` with the rounding of a large intercept."""
+        slip = np.abs(saved[-1] - beta[-1])
+        if self.smooth is self.objective and self.hessian is not None:
+            cost = float(np.abs(self.hessian.diagonal[-1]) @ slip**2 + np.abs(best.sums.gradient[-1]) @ slip)
+            if cost < 1e-3 * self._allowed(best):
+                return best.exact + cost
+        try:
+            losses = yield from self._ask(Values(self.objective.loss, [saved]))
+        except OutOfPasses:
+            return math.inf
+        return float(losses[0]) + self.objective.penalty_value(saved)
+
+    def _solution(self, start: Floats, stop_reason: str | None) -> Routine[Solution]:
         best, last = self.best, self.last
         beta, value = (start, math.inf) if best is None else (best.beta, best.exact)
         beta = self.end if self.end is not None and stop_reason is None else beta
         as_read, minimum = self.origin.back(beta), self.minimum
-        if self.origin and self.hessian is not None and best is not None:
-            slip = self.origin.into(as_read)[-1] - beta[-1]
-            cost = float(
-                np.abs(self.hessian.diagonal[-1]) @ slip**2 / 2 + np.abs(best.sums.gradient[-1]) @ np.abs(slip)
-            )
-            value += cost
-            if stop_reason is None and cost > self._allowed(best):
-                self.floor = doubts.rounding_floor(self.objective, self.sample_as_read, as_read)
+        if self.origin and best is not None:
+            value = yield from self._value_as_saved(best, beta, self.origin.into(as_read))
+            if stop_reason is None and value - best.exact > self._allowed(best):
+                self._find_floor(beta)
                 stop_reason = None if value - minimum <= self.floor else LARGE_INTERCEPT
         return Solution(
             beta=as_read,

@@ -166,7 +166,8 @@ def runaway_direction(objective: Objective, hessian: Hessian, rest: Hessian, ste
     else:
         root = np.sqrt(np.abs(hessian.diagonal))[free][:, None]
         null = rest.pivoted(np.zeros_like(change), free).null_space(1e-9)
-        null /= np.linalg.norm(root * null, axis=0) + 1e-300
+        lengths = np.linalg.norm(root * null, axis=0)
+        null = null[:, lengths > 0] / lengths[lengths > 0]
         direction[free] = null @ np.linalg.lstsq(root * null, root[:, 0] * change[free], rcond=1e-9)[0]
     return direction if direction.any() else None
 

@@ -24,6 +24,7 @@ from corefit.solvers.lockstep import Routine
 from corefit.solvers.step import newton_step
 
 ROUNDING = 1e-15  # the error of a float64 sum, as a share of the sum of its terms' magnitudes
+MAX_CORRECTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -39,28 +40,35 @@ class DualPoint:
     centring: Centring
     beta: Floats
     steps: tuple[Floats, ...]
+    # Each is added to u as a product of its own, so that it can cancel the rounding of those before it.
+    corrections: tuple[Floats, ...] = ()
 
     @cached_property
     def factors(self) -> Floats:
-        """`beta` and the steps side by side, for centred rows."""
-        return self.centring.centred_step(np.hstack([self.beta, *self.steps]))
+        """`beta`, the steps and the corrections side by side, for centred rows."""
+        return self.centring.centred_step(np.hstack([self.beta, *self.steps, *self.corrections]))
 
-    def terms(self, rows: RowInputs) -> tuple[Array, Array]:
-        """Return u, and z with every entry that any of the steps freezes moved to its asymptote."""
+    def terms(self, rows: RowInputs) -> tuple[Array, Array, Array]:
+        """Return u, z with every entry that a step freezes moved to its asymptote, and the size of u's two parts."""
         y, z, outputs = rows.y, rows.linear(), rows.y.shape[1]
         xp = namespace(z)
+
+        def change_by(at: int, z: Array) -> Array:
+            shift = rows.products[:, at * outputs : (at + 1) * outputs]
+            return xp.where(xp.abs(z) < FROZEN, slope_change(self.smooth, y, z, shift), 0.0)
+
         for at in range(1, len(self.steps) + 1):
-            grad, shift = self.smooth.derivatives(y, z)[0], rows.products[:, at * outputs : (at + 1) * outputs]
-            change = xp.where(xp.abs(z) < FROZEN, slope_change(self.smooth, y, z, shift), 0.0)
+            grad, change, before = self.smooth.derivatives(y, z)[0], change_by(at, z), z
             wanted = grad + 2 * change
             if self.loss.target_domain is Domain.MANY_CLASSES:  # y + u is a probability
                 beyond = xp.clip(self.smooth.mean(z) + 2 * change, None, 0.0)
             else:
                 beyond = wanted - self.loss.feasible(y, wanted)
             z = xp.where(beyond > 0, FROZEN, xp.where(beyond < 0, -FROZEN, z))
-        return self.loss.feasible(y, grad + change), z
+        corrections = (change_by(len(self.steps) + 1 + at, before) for at in range(len(self.corrections)))
+        return self.loss.feasible(y, sum(corrections, grad + change)), z, xp.abs(grad) + xp.abs(change)
 
-    def of(self, block: EncodedBatch) -> tuple[Array, Array]:
+    def of(self, block: EncodedBatch) -> tuple[Array, Array, Array]:
         """Return `terms` for every row."""
         products, offset = block.x.shifted(self.centring.centre).matmul(self.factors), block.batch.offset
         return self.terms(RowInputs(products, None, block.y, None, None if offset is None else offset[:, None]))
@@ -93,7 +101,7 @@ class FrozenDerivatives:
 
 
 def _frozen_terms(point: DualPoint, detail: str, rows: RowInputs) -> RowTerms:
-    y, z, (u, frozen) = rows.y, rows.linear(), point.terms(rows)
+    y, z, (u, frozen, _) = rows.y, rows.linear(), point.terms(rows)
     xp, (grad, hess) = namespace(z), point.smooth.derivatives(y, frozen)
     value, conjugate, product = (
         xp.sum(term, axis=1, keepdims=True) for term in (point.loss.value(y, z), point.loss.conjugate(y, u), u * z)
@@ -127,28 +135,35 @@ def why_unprovable(objective: Objective) -> str | None:
     return f"the {loss} loss has no conjugate" if type(loss).conjugate is Loss.conjugate else None
 
 
-def lower_bound(objective: Objective, point: DualPoint, hessian: Hessian) -> Routine[float]:
+def lower_bound(objective: Objective, point: DualPoint, hessian: Hessian, slack: float) -> Routine[float]:
     """Return a proved lower bound on the minimum, or 0. `hessian` is the one that gave the point's last step.
+
+    The point is corrected for that step's errors, until they cost the bound no more than about `slack`.
 
     No float64 u meets an equation exactly. A remainder in the 13th digit of an entry of Xᵀ·w·u is put down to the
     rounding of that column, and what it is worth at `point` comes off the bound, like the rounding of every sum.
     """
-    centring, sums = point.centring, (yield _DualSums(point, np.ones((1, 1))))
-    for _ in range(3 * (objective.alpha == 0 or objective.penalty.dual_radius < np.inf)):
-        end = point.beta + point.steps[-1]
-        if (np.abs(objective.imbalance(end, sums.gradient)) <= DEPENDENT * sums.sizes).all():
-            break
-        # The conditions are equations here, so the step is corrected for its own errors.
-        correction = newton_step(objective, end, centring.raw_gradient(sums.gradient), hessian).change
-        point = replace(point, steps=(*point.steps[:-1], point.steps[-1] + correction))
+    centring, end = point.centring, point.beta + point.steps[-1]
+    # The corrections have their columns from the start, so that no product's rounding changes between passes.
+    corrections = [np.zeros_like(end)] * MAX_CORRECTIONS
+    for at in range(MAX_CORRECTIONS + 1):
+        point = replace(point, corrections=tuple(corrections))
         sums = yield _DualSums(point, np.ones((1, 1)))
+        if at == MAX_CORRECTIONS or _is_balanced(objective, end, sums, slack):
+            break
+        corrections[at] = newton_step(objective, end, centring.raw_gradient(sums.gradient), hessian).change
+        end = end + corrections[at]
     task = _DualSums(point, np.ones((1, 1)))
+    if not _is_balanced(objective, end, sums, slack):  # a level with one row needs u = 0 exactly
+        rounded = replace(task, least=10 * ROUNDING * float(sums.sizes[-1].sum()))
+        if _is_balanced(objective, end, other := (yield rounded), slack):
+            task, sums = rounded, other
     if objective.fit_intercept and (np.abs(sums.gradient[-1]) > DEPENDENT * sums.sizes[-1]).any():
         many = objective.loss.target_domain is Domain.MANY_CLASSES
-        task = _DualSums(point, _class_factors(sums.groups) if many else _side_factors(sums.groups))
+        task = replace(task, factors=_class_factors(sums.groups) if many else _side_factors(sums.groups))
         sums = yield task
     gradient, sizes = sums.gradient, sums.sizes
-    end = centring.centred_step(point.beta + point.steps[-1])
+    end = centring.centred_step(end)
     forgiven = np.clip(objective.imbalance(end, gradient), -DEPENDENT * sizes, DEPENDENT * sizes)
     value, pull = sums.value, gradient - forgiven
     if objective.alpha == 0:
@@ -158,10 +173,20 @@ def lower_bound(objective: Objective, point: DualPoint, hessian: Hessian) -> Rou
         pull = objective.pull(pull)
         excess = np.abs(pull).max(initial=0) / objective.penalty.dual_radius
         if excess > 1 + ROUNDING:
-            value, pull = (yield _DualSums(point, task.factors / excess)).value, pull / excess
+            value, pull = (yield replace(task, factors=task.factors / excess)).value, pull / excess
         value -= (1 + ROUNDING) * objective.alpha * objective.penalty.conjugate(pull)
     allowance = sums.rounding + float(np.vdot(2 * np.abs(forgiven) + ROUNDING * sizes, np.abs(end)))
     return max(value - allowance, 0.0) if np.isfinite(value - allowance) else 0.0
+
+
+def _is_balanced(objective: Objective, end: Floats, sums: _DualState, slack: float) -> bool:
+    """Say whether the conditions on Xᵀ·w·u are met, or are missed by an amount that costs less than `slack`."""
+    imbalance = np.abs(objective.imbalance(end, sums.gradient))
+    if (imbalance <= DEPENDENT * sums.sizes).all():
+        return True
+    if objective.alpha == 0 or objective.penalty.dual_radius < np.inf:
+        return False
+    return objective.penalty_gap(end, -sums.gradient) < slack
 
 
 def _side_factors(totals: Floats) -> Floats:
@@ -204,11 +229,14 @@ class _DualSums:
 
     point: DualPoint
     factors: Floats  # broadcasts to K × groups
+    least: float = 0.0  # a row whose w·u is smaller than this takes u = 0
 
     def __call__(self, block: EncodedBatch) -> _DualState:
         x, loss = block.x.shifted(self.point.centring.centre), self.point.loss
-        u, y = self.point.of(block)[0], block.y
+        (u, _, parts), y = self.point.of(block), block.y
         xp, many = namespace(u), loss.target_domain is Domain.MANY_CLASSES
+        if self.least:
+            u = u * xp.astype(xp.max(xp.abs(block.weigh(u)), axis=1, keepdims=True) > self.least, u.dtype)
         groups = y[:, None, :] if many else xp.astype(xp.stack([u > 0, u < 0], axis=2), u.dtype)
         u = u * xp.sum(groups * to_device_of(self.factors, u), axis=2)
         weighted, conjugate = block.weigh(u), loss.conjugate(y, u)
@@ -219,7 +247,7 @@ class _DualSums:
             errors = errors + ROUNDING * y * (1 + xp.abs(xp.log(y + 1e-300)))
         elif loss.has_probabilities:  # it holds 1 − |u|
             errors = errors + xp.clip(xp.abs(u), None, ROUNDING)
-        gradient, squares = x.rmatmul(weighted), gradient_squares(x, weighted)
+        gradient, squares = x.rmatmul(weighted), gradient_squares(x, block.weigh(parts))
         return _DualState(block.sum(shift - conjugate), block.sum(errors), gradient, squares, to_host(totals))
 
     def merge(self, first: _DualState, second: _DualState) -> _DualState:

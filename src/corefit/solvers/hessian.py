@@ -135,7 +135,9 @@ class Factorisation:
             factors = np.sqrt(np.abs(to_host(block.weigh(hess))))[:, :, None] * np.eye(outputs)
         else:  # diag(c) − c·cᵀ = FᵀF for F = diag(√c)·(I − 1·cᵀ), since c sums to 1
             shares = to_host(coupling)
-            factors = np.sqrt(weights[:, None] * shares)[:, :, None] * (np.eye(outputs) - shares[:, None, :])
+            rests = (shares @ (1 - np.eye(outputs)))[:, None, :]  # 1 − c, with all its digits
+            centred = np.where(np.eye(outputs, dtype=bool), rests, -shares[:, None, :])
+            factors = np.sqrt(weights[:, None] * shares)[:, :, None] * centred
         size = (x.width + 1) * outputs
         root, step = np.empty((0, size)), max(4 * size, 2048) // outputs + 1
         for start in range(0, len(block), step):

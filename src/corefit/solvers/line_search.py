@@ -64,6 +64,8 @@ def search(
     """
     low, high = _end(objective, start, change, 0.0), None
     flat, length, width = -FLAT * low.ahead, min(1.0, longest), math.inf
+    if -low.ahead * length > 8 * start.value > 0:  # a direction without curvature: no objective falls so far
+        length = 8 * start.value / -low.ahead
     for attempt in range(attempts if flat > 0 else 0):
         beta = start.beta + length * change
         if np.array_equal(beta, low.point.beta):

@@ -28,11 +28,12 @@ class Budget:
 
     rows: Rows
     left: float = math.inf
+    spent: int = 0
 
     def run(self, task: Pass[EncodedBatch, State]) -> State:
         if self.left < 1:
             raise OutOfPasses
-        self.left -= 1
+        self.left, self.spent = self.left - 1, self.spent + 1
         return self.rows.run(task)
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from corefit.arrays import Floats
+from corefit.losses.base import Domain
 from corefit.objective import Objective
-from corefit.solvers.hessian import Hessian, HessianOperator
+from corefit.solvers.hessian import FactoredHessian, Hessian, HessianOperator
 
 MOST_ENTERING = 32  # in one round, unless more are in already: the columns of a wide table must not all come at once
 
@@ -26,17 +27,18 @@ def newton_step(
 ) -> Step:
     """`gradient` is the loss's. A step that gains more than `ample` may be left rough, if refining it needs passes."""
     gradient, stored = curvature.centring.centred_gradient(gradient), not isinstance(curvature, HessianOperator)
+    free = movable(objective, beta, curvature)
     if objective.has_kinks:
-        model = _ActiveSet(objective, beta, gradient, curvature)
+        model = _ActiveSet(objective, beta, gradient, curvature, free)
         solved = model.minimise() if stored else model.approach(ample)
-        change, decrease = model.point - beta, -model.value
+        change, decrease = model.change, -model.value
     else:
         grad = gradient + objective.penalty_gradient(beta)
         ridge = objective.penalty_curvature(beta, gradient)
         if least := objective.alpha * objective.penalty.least_curvature(objective.units * beta[:-1]):
             # Collinear columns share their pull, so none gets as far as `ridge` assumes. Tiny ones must not stick.
             ridge = np.maximum(ridge, np.minimum(least * objective.spread(beta) ** 2, 1e-3 * curvature.diagonal))
-        change = -curvature.solve(grad, ridge, np.zeros_like(beta), objective.free(beta))
+        change = -curvature.solve(grad, ridge, np.zeros_like(beta), free)
         decrease, solved = -float(np.vdot(grad, change)) / 2, stored
         if objective.alpha > 0 and not objective.penalty.quadratic:
             # `ridge` only models this penalty. Its conjugate says what the slope that the model ends with can gain.
@@ -45,20 +47,34 @@ def newton_step(
     return Step(curvature.centring.raw_step(change), max(decrease, 0.0) if decrease == decrease else math.inf, solved)
 
 
+def movable(objective: Objective, beta: Floats, curvature: Hessian) -> np.ndarray:
+    """Return the entries that a step may change.
+
+    Adding one number to every class changes no probability. A factor would follow the gradient's rounding in that
+    direction without end, so it holds the last class still wherever no penalty settles the matter.
+    """
+    free = objective.free(beta)
+    if objective.loss.target_domain is Domain.MANY_CLASSES and isinstance(curvature, FactoredHessian):
+        free[0 if objective.alpha == 0 else -1 :, -1] = False
+    return free
+
+
 class _ActiveSet:
     """For a penalty with a corner at 0. Within one orthant the model is quadratic, so each round is one solve.
 
     `value` is the model's at `point` less that at `beta`, summed from differences so that a tiny gain still shows.
+    Likewise `change` keeps digits that `point` has no room for, and which a dual point needs.
     """
 
-    def __init__(self, objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian) -> None:
+    def __init__(self, objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian, free: np.ndarray) -> None:
         self.beta, self.curvature, self.stored = beta, curvature, not isinstance(curvature, HessianOperator)
         spread = objective.spread(beta)
-        self.penalised, self.always_free = spread > 0, objective.free(beta) & (spread == 0)
+        self.penalised, self.always_free = spread > 0, free & (spread == 0)
         self.ridge = objective.penalty_curvature(beta, gradient)
         self.spike = math.sqrt(objective.alpha * objective.penalty.kink_growth) * spread
         self.first_slope, self.first_kinks = gradient + objective.penalty_gradient(beta), objective.kinks(beta)
         self.point, self.value, self.slope, self.kinks = beta, 0.0, self.first_slope, self.first_kinks
+        self.change = np.zeros_like(beta)
 
     def minimise(self) -> bool:
         """Return whether the optimality conditions were met."""
@@ -120,14 +136,15 @@ class _ActiveSet:
 
     def _advance(self, direction: Floats, reach: Floats, lengths: list[float]) -> None:
         """Move to the best of a few points along `direction`, each held in the orthant."""
-        origin, improved = self.point, False
+        origin, improved = self.change, False
         for length in lengths:
-            point = np.where(reach <= length, 0.0, origin + length * direction)
-            change, growth = point - self.beta, np.abs(point) - np.abs(self.beta)
+            change = np.where(reach <= length, -self.beta, origin + length * direction)
+            point = self.beta + change
+            growth = np.where(point * self.beta > 0, np.sign(point) * change, np.abs(point) - np.abs(self.beta))
             image, spiked = self.curvature.apply(change) + self.ridge * change, float(np.vdot(self.spike, growth))
             value = float(np.vdot(self.first_slope + image / 2, change) + np.vdot(self.first_kinks, growth))
             if value + spiked**2 / 2 < self.value:
-                self.point, self.value, improved = point, value + spiked**2 / 2, True
+                self.point, self.change, self.value, improved = point, change, value + spiked**2 / 2, True
                 self.slope, self.kinks = self.first_slope + image, self.first_kinks + spiked * self.spike
             elif improved:
                 break
