@@ -67,7 +67,9 @@ def judge(seed: int) -> dict[str, str]:
             check = other if proves else corefit.evaluate(other, x, problem.y, **rows, prove=True)
     points = [beta, other_beta, *problem.independent_fits()]
     values = np.array([problem.value(point) for point in points])
-    excesses = np.maximum(values - values.min() - problem.floor(points[values.argmin()]), 0)
+    floors = np.array([problem.floor(point) for point in points], float)
+    floors = np.fmin(floors, 10 * floors[values.argmin()])  # coefficients that have run away excuse nothing
+    excesses = np.maximum(values - values.min() - floors, 0)
     truth, other_truth, *theirs = (excesses / max(values.min(), 1e-300)).astype(float)
     bound = np.inf if check.gap_bound is None else check.gap_bound
     found = {

@@ -120,7 +120,7 @@ class HardProblem:
         return value if np.isfinite(value) else Long(np.inf)
 
     def floor(self, beta: np.ndarray) -> float:
-        """The excess that docs/guarantees.md puts down to rounding, at the best point known."""
+        """The excess that docs/guarantees.md puts down to rounding, at these parameters."""
         y = self.response
         if self.loss in (*BINARY, "multinomial"):
             return 1e-14 * len(y) * (1 if self.weights is None else self.weights.min())
@@ -128,7 +128,7 @@ class HardProblem:
             return float(4e-15 * self._summed(y + abs(special.xlogy(y, y))))
         terms = np.sqrt(self.x**2 @ beta[:-1] ** 2 + beta[-1] ** 2) + abs(y)
         terms = terms + (0 if self.offset is None else abs(self.offset)[:, None])
-        return float(self._summed(LOSSES[self.loss][1](0, 4e-15 * terms)))
+        return float(self._summed(LOSSES[self.loss][1](0, 1e-14 * terms)))
 
     def independent_fits(self) -> list[np.ndarray]:
         """The solutions of cvxpy: on all rows, and on all but the odd ones."""

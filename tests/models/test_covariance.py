@@ -7,6 +7,7 @@ import statsmodels.api as sm
 
 import corefit
 from benchmarks.tables import CASES, frame
+from corefit import plan
 
 ROWS = 60_000
 
@@ -206,3 +207,68 @@ def test_bank_at_the_default_tolerance():
     truth = sm.Logit(y.astype(float), design(rows)).fit(disp=0)
     model = corefit.fit(CASES["bank-full"].table, "y", alpha=0.5, seed=0)
     assert_agrees(model, truth.params, truth.bse, margin=0.05, distance=0.3)
+
+
+@pytest.mark.parametrize("rows", [5, 30])
+def test_least_squares_uses_students_t(table, rows, tmp_path):
+    truth = sm.OLS(table.spend[:rows], design(table[["age", "income"]][:rows])).fit()
+    corefit.fit(features(table[:rows], ["age", "income"]), "spend", alpha=0).save(tmp_path / "model.json")
+    for term in corefit.load(tmp_path / "model.json").summary():
+        expected = (*truth.conf_int().loc[term.feature], truth.pvalues[term.feature])
+        assert (term.low, term.high, term.p_value) == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_twins_that_differ_in_too_few_rows_for_a_sample(loss, seed):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((100_000, 3))
+    x[100:, 1] = x[100:, 0]
+    y = x @ [0.3, 0.2, -0.4] + random.logistic(size=len(x))
+    truth = (
+        sm.OLS(y, sm.add_constant(x)).fit() if loss == "squared" else sm.Logit(y > 0, sm.add_constant(x)).fit(disp=0)
+    )
+    with plan.forced(route=plan.Route.SUBSAMPLED_HESSIAN):
+        model = corefit.fit(x, y if loss == "squared" else y > 0, alpha=1e-6, seed=seed)
+    assert [term.standard_error for term in model.summary()] == pytest.approx(truth.bse, rel=0.03)
+
+
+@pytest.mark.parametrize("rows", [2000, ROWS])
+@pytest.mark.parametrize(("target", "loss"), [("bought", "logistic"), ("claims", "poisson")])
+@pytest.mark.parametrize("cause", ["flag", "region=west", "difference"])
+def test_separation_is_named_with_its_columns(table, target, loss, cause, rows, tmp_path):
+    some = table[:rows]
+    apart = (some.region == "west") if cause == "region=west" else (some.repeats == 4)
+    extra = {"flag": {"flag": apart * 1.0}, "difference": {"paid": some.income + apart}}.get(cause, {})
+    some = some.assign(**extra, **{target: some[target] * ~apart})
+    names, expected = ["age", "income", "region", *extra], ["income", "paid"] if cause == "difference" else [cause]
+    with pytest.warns(corefit.CorefitWarning, match=f"separated: .* from {', '.join(map(repr, expected))}, which"):
+        corefit.fit(features(some, names), target, loss=loss, alpha=0, seed=0).save(tmp_path / "model.json")
+    summary = corefit.load(tmp_path / "model.json").summary()
+    assert [term.feature for term in summary if term.standard_error is None and not term.is_reference] == expected
+    assert "separated" in " ".join(summary.notes)
+    others = some[~apart]
+    family = sm.families.Poisson() if loss == "poisson" else sm.families.Binomial()
+    truth = sm.GLM(others[target].astype(float), design(others[["age", "income", "region"]]), family).fit()
+    assert summary["age"].standard_error == pytest.approx(truth.bse["age"], rel=0.03)
+    assert abs(summary["age"].coefficient - truth.params["age"]) < 0.1 * truth.bse["age"]
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_complete_separation_is_named(loss):
+    x = np.random.default_rng(0).normal(size=(200, 1))
+    with pytest.warns(corefit.CorefitWarning, match="separated: .* from 'x0'"):
+        corefit.fit(x, np.digitize(x[:, 0], [0] if loss == "logistic" else [-0.5, 0.5]), loss=loss, alpha=0)
+
+
+@pytest.mark.parametrize("target", ["spend", "bought"])
+def test_the_summary_names_what_the_penalty_has_moved(table, target, tmp_path):
+    rows = table.assign(income=table.income / 1e4)
+    corefit.fit(features(rows), target, seed=0).save(tmp_path / "model.json")
+    summary = corefit.load(tmp_path / "model.json").summary()
+    x, y = design(rows[["age", "income", "region"]]), rows[target].astype(float)
+    free = (sm.OLS(y, x).fit() if target == "spend" else sm.Logit(y, x).fit(disp=0)).params.drop("(intercept)")
+    moved = [name for name in free.index if abs(summary[name].coefficient - free[name]) > summary[name].standard_error]
+    (note,) = [note for note in summary.notes if note.startswith("The penalty has moved 'income'")]
+    assert [name for name in free.index if repr(name) in note] == moved
+    assert "has moved" not in " ".join(corefit.fit(features(rows), target, standardize=True, seed=0).summary().notes)

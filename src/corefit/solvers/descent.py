@@ -88,6 +88,7 @@ class Solution:
     runaway: Floats | None = None  # under separation, a direction in which the objective falls for ever
     lower_bound: float = 0.0  # on the minimum; proved
     floor: float = 0.0  # an excess that rounding explains, where the descent had cause to work it out
+    tol: float = DEFAULT_TOL
 
     @property
     def gap(self) -> float:
@@ -100,10 +101,9 @@ class Solution:
         return self.gap_at(self.value, self.lower_bound)
 
     def gap_at(self, value: float, minimum: float) -> float:
-        """Return value/minimum − 1, or 0 for an excess within the floor."""
-        if value - minimum <= self.floor:
-            return 0.0
-        return value / minimum - 1 if minimum > 0 else math.inf
+        """Return value/minimum − 1, or 0 where that is beyond `tol` only through an excess within the floor."""
+        gap = max(value / minimum - 1, 0.0) if minimum > 0 else math.inf
+        return 0.0 if gap > self.tol and value - minimum <= self.floor else gap
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Descent:
     def _descend(self, start: Floats) -> Routine[str | None]:
         """Return the reason for stopping short, if there is one."""
         point = yield from self._visit(start)
-        self.first_value, previous = point.exact, math.inf
+        self.first_value, previous, is_doubted = point.exact, math.inf, False
         if not point.value < 1e200:
             point = yield from self._visit(null_beta(self.objective, self.sample))
         for count in range(MAX_STEPS):
@@ -197,7 +197,8 @@ class Descent:
                     continue
             better, can_narrow = None, self._can_narrow(point, step, is_stuck)
             if is_close or (is_stuck and not can_narrow):
-                verdict = yield from self._test(point, step, is_slow or is_stuck)
+                verdict = yield from self._test(point, step, is_slow or is_stuck or is_doubted)
+                is_doubted = verdict is None and self.smooth is self.objective and not self.is_sampled
                 if verdict is None and self.is_sampled:
                     self._sharpen(point, weakness, True)
                     continue
@@ -491,7 +492,9 @@ class Descent:
         return False
 
     def _prove(self, point: Point, verdict: _Verdict) -> Routine[None]:
-        routine = lower_bound(self.objective, self._dual_point(point, verdict.steps), verdict.hessian, self._allowed(point) / 4)
+        routine = lower_bound(
+            self.objective, self._dual_point(point, verdict.steps), verdict.hessian, self._allowed(point) / 4
+        )
         try:
             task = next(routine)
             while True:
@@ -546,7 +549,7 @@ class Descent:
                 # Even the rounding of the directions spoils a perfect fit, and one more step mends that.
                 moved, step = yield from self._step((yield from self._visit(beta + change)))
                 change = moved.beta + step.change - beta
-            if self._changes_nothing(beta, change, point):
+            if (yield from self._changes_nothing(beta, change, point)):
                 self.end = beta + change
             elif can_run_away and doubts.fading(objective.loss, self.sample, change) > 1:
                 self.runaway = -change  # rows so deep in their tail that the Hessian has lost them
@@ -558,7 +561,7 @@ class Descent:
             self.known, before = None, point
             point, step = yield from self._step((yield from self._visit(point.beta if self.end is None else self.end)))
             if not step.decrease < previous:
-                self.end = None
+                self.end = before.beta
                 return before
             self.end = point.beta + step.change
             if not 1e-30 * point.value < step.decrease < 0.1 * previous:
@@ -566,24 +569,26 @@ class Descent:
             previous = step.decrease
         return point
 
-    def _changes_nothing(self, beta: Floats, change: Floats, point: Point) -> bool:
-        """Say whether the sample's predictions bear out that `change` is along dependent columns."""
+    def _changes_nothing(self, beta: Floats, change: Floats, point: Point) -> Routine[bool]:
+        """Say whether the predictions bear out that `change` is along dependent columns.
+
+        The sample's are enough, unless the fit is perfect and so has no room for the rounding of the others.
+        """
         sample = self.sample
         if not self.is_held and len(sample) > 4096 and self.objective.alpha > 0:
             sample = sample.take(np.arange(0, len(sample), len(sample) // 4096 + 1))
-        before, after = (
-            sample.sum(self.smooth.loss.value(sample.y, sample.linear(at))) for at in (beta, beta + change)
-        )
-        return after - before <= (1e-3 * self._allowed(point) + self.floor) and (
+        task = Values(self.smooth.loss, [beta, beta + change])
+        before, after = (yield from self._ask(task)) if point.exact <= self.floor else sample.run(task)
+        return bool(after - before <= 1e-3 * self._allowed(point) + self.floor) and (
             self._has_no_rate
             or self.objective.loss.target_domain is Domain.MANY_CLASSES
             or doubts.fading(self.smooth.loss, sample, change) < 1
         )
 
     def _value_as_saved(self, best: Point, beta: Floats, saved: Floats) -> Routine[float]:
-        """Return the objective at `saved`, which is `beta` with the rounding of a large intercept."""
+        """Return the objective at `saved`, which is `beta` with the rounding of a large intercept. A proof reads it."""
         slip = np.abs(saved[-1] - beta[-1])
-        if self.smooth is self.objective and self.hessian is not None:
+        if self.smooth is self.objective and self.hessian is not None and not self.goal.prove:
             cost = float(np.abs(self.hessian.diagonal[-1]) @ slip**2 + np.abs(best.sums.gradient[-1]) @ slip)
             if cost < 1e-3 * self._allowed(best):
                 return best.exact + cost
@@ -598,9 +603,9 @@ class Descent:
         beta, value = (start, math.inf) if best is None else (best.beta, best.exact)
         beta = self.end if self.end is not None and stop_reason is None else beta
         as_read, minimum = self.origin.back(beta), self.minimum
-        if self.origin and best is not None:
+        if best is not None and (self.origin or (self.goal.prove and beta is not best.beta)):
             value = yield from self._value_as_saved(best, beta, self.origin.into(as_read))
-            if stop_reason is None and value - best.exact > self._allowed(best):
+            if stop_reason is None and self.origin and value - best.exact > self._allowed(best):
                 self._find_floor(beta)
                 stop_reason = None if value - minimum <= self.floor else LARGE_INTERCEPT
         return Solution(
@@ -619,6 +624,7 @@ class Descent:
             runaway=self.runaway,
             lower_bound=self.lower_bound,
             floor=self.floor,
+            tol=DEFAULT_TOL if self.goal.share else self.goal.tol,
         )
 
 

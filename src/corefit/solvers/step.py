@@ -12,6 +12,7 @@ from corefit.losses.base import Domain
 from corefit.objective import Objective
 from corefit.solvers.hessian import FactoredHessian, Hessian, HessianOperator
 
+MAX_SECANTS = 8
 MOST_ENTERING = 32  # in one round, unless more are in already: the columns of a wide table must not all come at once
 
 
@@ -27,27 +28,47 @@ def newton_step(
 ) -> Step:
     """`gradient` is the loss's. A step that gains more than `ample` may be left rough, if refining it needs passes."""
     gradient, stored = curvature.centring.centred_gradient(gradient), not isinstance(curvature, HessianOperator)
-    free = movable(objective, beta, curvature)
+    free = _movable(objective, beta, curvature)
     if objective.has_kinks:
         model = _ActiveSet(objective, beta, gradient, curvature, free)
         solved = model.minimise() if stored else model.approach(ample)
         change, decrease = model.change, -model.value
     else:
-        grad = gradient + objective.penalty_gradient(beta)
-        ridge = objective.penalty_curvature(beta, gradient)
-        if least := objective.alpha * objective.penalty.least_curvature(objective.units * beta[:-1]):
-            # Collinear columns share their pull, so none gets as far as `ridge` assumes. Tiny ones must not stick.
-            ridge = np.maximum(ridge, np.minimum(least * objective.spread(beta) ** 2, 1e-3 * curvature.diagonal))
-        change = -curvature.solve(grad, ridge, np.zeros_like(beta), free)
-        decrease, solved = -float(np.vdot(grad, change)) / 2, stored
-        if objective.alpha > 0 and not objective.penalty.quadratic:
-            # `ridge` only models this penalty. Its conjugate says what the slope that the model ends with can gain.
-            gain = objective.penalty_gap(beta, objective.penalty_gradient(beta) + ridge * change)
-            decrease += max(gain - float(np.vdot(ridge * change, change)) / 2, 0.0)
+        (change, decrease), solved = _smooth_step(objective, beta, gradient, curvature, free), stored
     return Step(curvature.centring.raw_step(change), max(decrease, 0.0) if decrease == decrease else math.inf, solved)
 
 
-def movable(objective: Objective, beta: Floats, curvature: Hessian) -> np.ndarray:
+def _smooth_step(
+    objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian, free: np.ndarray
+) -> tuple[Floats, float]:
+    """Return the centred step under a penalty without a corner, and at least what the model can gain.
+
+    A penalty that is not quadratic enters by its secants. Poor ones are drawn again, to the end of the step.
+    """
+    slopes, ridge = objective.penalty_gradient(beta), objective.penalty_curvature(beta, gradient)
+    if least := objective.alpha * objective.penalty.least_curvature(objective.units * beta[:-1]):
+        # Collinear columns share their pull, so none gets as far as `ridge` assumes. Tiny ones must not stick.
+        ridge = np.maximum(ridge, np.minimum(least * objective.spread(beta) ** 2, 1e-3 * curvature.diagonal))
+    tried = []
+    for _ in range(1 if isinstance(curvature, HessianOperator) else MAX_SECANTS):
+        change = -curvature.solve(gradient + slopes, ridge, np.zeros_like(beta), free)
+        decrease = -float(np.vdot(gradient + slopes, change)) / 2
+        if objective.alpha == 0 or objective.penalty.quadratic:
+            return change, decrease
+        # The conjugate says what the slope that the model ends with can gain.
+        ending = slopes + ridge * change
+        missed = max(objective.penalty_gap(beta, ending) - float(np.vdot(ridge * change, change)) / 2, 0.0)
+        tried.append((change, decrease + missed))
+        growth = objective.penalty_value(beta + change) - objective.penalty_value(beta)
+        overrun = growth - float(np.vdot(slopes + ridge * change / 2, change)) - 1e-14 * objective.penalty_value(beta)
+        if not max(missed, overrun) > 0.2 * decrease:
+            break
+        reached = objective.penalty_gradient(beta + change)
+        ridge = np.sqrt(objective.penalty_curvature(beta, -ending) * objective.penalty_curvature(beta, -reached))
+    return tried[-1][0], min(bound for _, bound in tried)
+
+
+def _movable(objective: Objective, beta: Floats, curvature: Hessian) -> np.ndarray:
     """Return the entries that a step may change.
 
     Adding one number to every class changes no probability. A factor would follow the gradient's rounding in that
@@ -66,7 +87,9 @@ class _ActiveSet:
     Likewise `change` keeps digits that `point` has no room for, and which a dual point needs.
     """
 
-    def __init__(self, objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian, free: np.ndarray) -> None:
+    def __init__(
+        self, objective: Objective, beta: Floats, gradient: Floats, curvature: Hessian, free: np.ndarray
+    ) -> None:
         self.beta, self.curvature, self.stored = beta, curvature, not isinstance(curvature, HessianOperator)
         spread = objective.spread(beta)
         self.penalised, self.always_free = spread > 0, free & (spread == 0)

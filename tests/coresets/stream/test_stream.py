@@ -328,3 +328,15 @@ def test_errors_that_compound_past_1_prove_nothing():
     x, y = table("squared", 20_000, width=2)
     guarantee = Stream(method="leverage", size=300, seed=0).update(x, y).coreset().guarantee
     assert "No error is proved, since theirs compound to" in guarantee
+
+
+@pytest.mark.filterwarnings("error::corefit.CorefitWarning")
+def test_a_few_dominant_weights_are_warned_of_even_after_a_checkpoint(tmp_path):
+    random = np.random.default_rng(0)
+    x, weights = random.standard_normal((3000, 2)), random.lognormal(size=3000)
+    y = random.poisson(np.exp(x[:, 0] / 2))
+    stream = corefit.Stream(loss="poisson", size=100, seed=0).update(x, y, weights=weights)
+    assert len(stream.coreset()) == 100
+    stream.update(x[:2], y[:2], weights=[1e12, 1e12]).save(tmp_path / "stream.zip")
+    with pytest.warns(corefit.CorefitWarning, match="10 rows hold 100% of the stream's weight"):
+        corefit.Stream.load(tmp_path / "stream.zip").coreset()

@@ -105,6 +105,7 @@ def _sketch_to_json(sketch: Sketch, sources: tuple[str, ...], tables: dict[str, 
         "anchors": [numbers_to_json(anchor) for anchor in sketch.anchors],
         "epsilons": sketch.epsilons,
         "losses": sketch.losses,
+        "heaviest": sketch.heaviest,
     }
 
 
@@ -124,4 +125,5 @@ def _sketch_from_json(saved: Document, tables: dict[str, pa.Table]) -> Sketch:
         anchors=tuple(np.array(anchor, float) for anchor in saved["anchors"]),
         epsilons=tuple(saved["epsilons"]),
         losses=tuple(saved["losses"]),
+        heaviest=tuple(saved.get("heaviest", ())),
     )

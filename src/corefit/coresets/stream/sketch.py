@@ -22,10 +22,11 @@ from corefit.design.batch import RawBatch
 from corefit.design.draws import Draws
 from corefit.design.problem import Problem
 from corefit.design.summary import DataSummary
-from corefit.errors import CorefitError
+from corefit.errors import CorefitError, warn
 from corefit.plan import reservoir_size
 
 LOOSE_PIECES = 64  # more pending batches than this are joined
+FEW = 10  # this many rows dominate a stream if they hold over half of its weight
 
 
 def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Mapping[str, int]) -> Sketch:
@@ -33,7 +34,7 @@ def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Ma
     seen = _added(sketch.seen, DataSummary.of(rows, _most_labels(sketch, plan), skipped, missing), sketch, plan)
     if seen.weight > 0:
         settled_so_far(plan.settings, sketch.spec, seen)  # a third class is refused with its batch, not a chunk later
-    sketch, done = replace(sketch, seen=seen), 0
+    sketch, done = replace(sketch, seen=seen, heaviest=_heaviest(sketch, rows)), 0
     while done < len(rows):
         wanted = 2 * _room(sketch, plan) - sum(map(len, sketch.pending))
         piece = in_form(rows.take(np.arange(done, min(done + wanted, len(rows)))), sketch.spec)
@@ -42,6 +43,21 @@ def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Ma
         if len(piece) == wanted:
             sketch = _with_chunk(sketch, plan)
     return sketch
+
+
+def _heaviest(sketch: Sketch, rows: RawBatch) -> tuple[float, ...]:
+    weights = np.ones(min(len(rows), FEW)) if rows.weights is None else rows.weights
+    return tuple(np.sort(np.append(sketch.heaviest, weights))[-FEW:].tolist())
+
+
+def _warn_of_dominant_rows(sketch: Sketch, weight: float) -> None:
+    """One late and heavy row can move the optimum far from where the earlier rows were calibrated."""
+    if sum(sketch.heaviest) > weight / 2:
+        warn(
+            f"{FEW} rows hold {sum(sketch.heaviest) / weight:.0%} of the stream's weight. Rows that came before them "
+            "were chosen for another optimum, so the coreset may be poor. Use build on a file, which reads the rows "
+            "twice, or check the fit with evaluate."
+        )
 
 
 def selection(sketch: Sketch, plan: Plan) -> tuple[Problem, Selection]:
@@ -62,6 +78,8 @@ def selection(sketch: Sketch, plan: Plan) -> tuple[Problem, Selection]:
         guarantee = compounded(plan, problem, [*sketch.epsilons, shrunk.epsilon], change if sketch.chunks else None)
     else:
         guarantee = method.standing_guarantee
+        if sketch.chunks:
+            _warn_of_dominant_rows(sketch, summary.weight)
     return problem, Selection(class_weighted(shrunk.rows, problem), method.recorded_name, guarantee)
 
 

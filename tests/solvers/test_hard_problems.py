@@ -1,0 +1,34 @@
+"""A slice of the hard problems of `benchmarks.hard`, whose judge makes no use of corefit."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from benchmarks.hard import FAULTS, judge
+from benchmarks.hard_problems import KINDS, LOSSES, HardProblem, hard_problem
+
+# Each kind meets five losses. The later seeds once ended in a false gap, a warning, an error or no proof.
+SEEDS = [*range(70), 72, 103, 124, 161, 182, 280, 300, 678, 833, 1015, 1858, 1862]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_fit_is_within_tol_and_its_bound_holds(seed):
+    found = judge(seed)
+    assert not found.keys() & {*FAULTS, "stopped short", "not proved"}, found["problems"]
+
+
+def test_every_kind_meets_every_loss():
+    problems = map(hard_problem, range(len(KINDS) * len(LOSSES)))
+    assert len({(problem.kind, problem.loss) for problem in problems}) == len(KINDS) * len(LOSSES)
+
+
+def test_the_judge_loses_no_digit_to_a_huge_mean():
+    random = np.random.default_rng(0)
+    x, y, slope = 1.7e12 + random.random((20, 1)), random.random(20), 0.7
+    beta = np.array([[slope], [-1.7e12 * slope]])
+    exact = sum(
+        (Fraction(b) - Fraction(a) * Fraction(slope) - Fraction(beta[1, 0])) ** 2 for (a,), b in zip(x, y, strict=True)
+    )
+    value = HardProblem("huge means", "squared", "l2", 0.0, x, y).value(beta)
+    assert float(value) == pytest.approx(float(exact), rel=1e-15)
