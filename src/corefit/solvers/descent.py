@@ -183,7 +183,7 @@ class Descent:
             # The step changes the smoothing's slack too, by up to the product of their roots.
             excess = (math.sqrt(max(point.sums.slack, 0)) + math.sqrt(step.decrease)) ** 2
             is_stuck, is_slow = self.idle >= MAX_IDLE, step.decrease > 0.3 * previous
-            if is_stuck or (excess > 1e-3 * point.exact and (count > 5 or point.exact <= 1e-12 * self.first_value)):
+            if is_stuck or (excess >= 1e-3 * point.exact and (count > 5 or point.exact <= 1e-12 * self.first_value)):
                 self._find_floor(point.beta)
             is_close, weakness = self._is_close(point, step, excess), doubts.Weakness()
             is_creeping = is_slow and self.smooth is self.objective and step.decrease < 1e-3 * point.value

@@ -176,6 +176,8 @@ def lower_bound(objective: Objective, point: DualPoint, hessian: Hessian, slack:
             value, pull = (yield replace(task, factors=task.factors / excess)).value, pull / excess
         value -= (1 + ROUNDING) * objective.alpha * objective.penalty.conjugate(pull)
     allowance = sums.rounding + float(np.vdot(2 * np.abs(forgiven) + ROUNDING * sizes, np.abs(end)))
+    # The objective that this bound is compared with may be summed from rows that are not centred.
+    allowance += ROUNDING * float(np.abs(centring.centre) @ np.abs(end[:-1]) @ sizes[-1])
     return max(value - allowance, 0.0) if np.isfinite(value - allowance) else 0.0
 
 
