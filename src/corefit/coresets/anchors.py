@@ -20,7 +20,7 @@ from corefit.design.summary import Moments
 from corefit.losses.base import Loss
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.objective import Objective
-from corefit.solvers.derivatives import Derivatives
+from corefit.solvers.derivatives import Derivatives, Sums
 from corefit.solvers.gram import Centring, Gram
 from corefit.solvers.newton import broad_width, null_beta, solve
 from corefit.solvers.preconditioner import DiagonalPreconditioner, Preconditioner, preconditioner_of
@@ -221,7 +221,9 @@ def anchors(
 def anchor(objective: Objective, block: EncodedBatch, tol: float, start: Floats | None = None) -> Importance:
     """At the fit of `block`."""
     solution = solve(objective, block, max(tol, 1e-5) if isinstance(objective.loss, NonSmoothLoss) else tol, start)
-    return _anchor_at(objective, block, solution.last, solution.loss)
+    point = solution.point if objective.loss.convex and solution.loss is objective.loss else None
+    is_last = point is not None and np.array_equal(point.beta, solution.last)
+    return _anchor_at(objective, block, solution.last, solution.loss, point.sums if point and is_last else None)
 
 
 def constant_anchor(objective: Objective, block: EncodedBatch) -> Importance:
@@ -230,9 +232,11 @@ def constant_anchor(objective: Objective, block: EncodedBatch) -> Importance:
     return _anchor_at(objective, block, beta, _broad(objective, block, beta))
 
 
-def _anchor_at(objective: Objective, block: EncodedBatch, beta: Floats, loss: Loss) -> Importance:
+def _anchor_at(
+    objective: Objective, block: EncodedBatch, beta: Floats, loss: Loss, sums: Sums | None = None
+) -> Importance:
     broad = _broad(objective, block, beta) if isinstance(loss, SmoothedLoss) else loss
-    preconditioner, mass = preconditioner_at(objective.with_loss(broad), block, beta)
+    preconditioner, mass = preconditioner_at(objective.with_loss(broad), block, beta, sums)
     return Importance(beta, loss, broad, preconditioner, CAP * len(block) / mass)
 
 
@@ -260,10 +264,15 @@ def _broad(objective: Objective, block: EncodedBatch, beta: Floats) -> Loss:
     return SmoothedLoss(loss, broad_width(loss, block, beta)) if isinstance(loss, NonSmoothLoss) else loss
 
 
-def preconditioner_at(objective: Objective, block: EncodedBatch, beta: Floats) -> tuple[Preconditioner, Floats]:
-    """The Hessian of `block`, with the sign of any negative curvature dropped, and Σ w·h for each output."""
+def preconditioner_at(
+    objective: Objective, block: EncodedBatch, beta: Floats, sums: Sums | None = None
+) -> tuple[Preconditioner, Floats]:
+    """Return the Hessian of `block`, with the sign of any negative curvature dropped, and Σ w·h for each output.
+
+    `sums` are those of the block at `beta`, where a fit has them already.
+    """
     centring = Centring.of(block, objective.fit_intercept)
-    sums = block.run(Derivatives(objective.loss, beta, centring, for_preconditioner=True))
+    sums = sums or block.run(Derivatives(objective.loss, beta, centring, for_preconditioner=True))
     assert sums.gram is not None
     ridge = objective.penalty_curvature(beta, centring.centred_gradient(sums.gradient))
     return preconditioner_of(sums.gram, ridge, centring, objective.fit_intercept), sums.gram.diagonal[-1] + 1e-100
