@@ -54,7 +54,7 @@ CAUSES = {
     "It expects `max_iter` to stop a fit early, or `n_iter_` to count a solver's iterations": (
         r"No warnings of type \(<class 'sklearn.exceptions.ConvergenceWarning'>"
         r"|^test_(zero_max_iter|n_iter|warm_start_convergence\w*)\b|Warm starting issue.*warm_start=False"
-        r"|^test_(sag_\w+_computed_correctly|binary_classifier_class_weight)\b"
+        r"|^test_(sag_\w+_computed_correctly|binary_classifier_class_weight|warm_start_newton_solver)\b"
     ),
     "It expects a warning about a solver, or about an argument that has no effect": r"DID NOT WARN",
     "It expects an error for a setting or an input that corefit accepts": (
@@ -69,15 +69,12 @@ CAUSES = {
     "It expects a penalised intercept": r"^test_sparse_liblinear_intercept_handling\b",
     "It expects the tag of array API support, or the tag that limits `liblinear` to two classes": r"^test_tags\b",
     "It expects more digits than a gap of `tol`/100, or of 1e-14, gives": (
-        r"^test_(balance_property|consistency_path|LogisticRegressionCV_on_folds|asymmetric_error|equivariance"
-        r"|logisticregression_liblinear_sample_weight|glm_sample_weight_consistency|glm_regression(_[hv]stacked_X)?)\b"
+        r"^test_(balance_property|LogisticRegressionCV_on_folds|asymmetric_error|equivariance"
+        r"|logisticregression_liblinear_sample_weight|glm_sample_weight_consistency|glm_regression(_[hv]stacked_X)?"
+        r"|newton_cholesky_heavy_tailed_features|sag_sample_weight_scale_invariance)\b"
     ),
-    "It expects the digits of one of scikit-learn's solvers that stops earlier than ours": (
-        r"^test_(1d_multioutput_\w+_cv\b|enet_ridge_consistency\[\d+-False-3-)"
-    ),
-    "It expects less rounding than ours, which works from the Gram matrix": (
-        r"^test_(lasso_dual_gap|enet_ols_consistency|ridge_cv_results_predictions\[.*wide)\b"
-    ),
+    "It expects the digits of a solver that stops earlier than ours": r"^test_1d_multioutput_\w+_cv\b",
+    "It compares two duality gaps that are both 0 but for rounding": r"^test_lasso_dual_gap\b",
 }
 UNEXPLAINED = "Not explained yet"
 

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -29,6 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 BEFORE_1_10 = pytest.mark.skipif(
     "alphas" in linear_model.LogisticRegressionCV().get_params(), reason="From 1.10, class weights weigh its scores."
 )
+FROM_1_9 = pytest.mark.skipif(sklearn.__version__.startswith("1.8."), reason="In 1.8, its metrics are told no classes.")
 SPLITTERS = [3, ShuffleSplit(3, train_size=0.5, test_size=0.2, random_state=0), TimeSeriesSplit(3)]
 SPLITTERS += [RepeatedKFold(n_splits=2, n_repeats=2, random_state=0)]
 
@@ -118,7 +120,7 @@ def outcome(estimator, x, y, attribute):
             return None
 
 
-@pytest.mark.parametrize("labels", ["text", "zero and one", "a class that folds lack"])
+@pytest.mark.parametrize("labels", ["text", "zero and one", pytest.param("a class that folds lack", marks=FROM_1_9)])
 def test_every_scorer_that_logistic_regression_takes(labels):
     x, y, _ = rows("multinomial" if labels.endswith("lack") else "logistic", 90)
     y = {"text": np.array(["no", "yes", ""])[y], "zero and one": y}.get(labels, np.append([3, *y[1:-1]], 3))
