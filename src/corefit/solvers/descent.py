@@ -545,7 +545,7 @@ class Descent:
             self.runaway = None if direction is None else self.centring.raw_step(direction)
         if weakness.dependent is not None and objective.prefers_least_norm and self.runaway is None:
             change = self.centring.raw_step(doubts.least_norm_change(objective, beta, weakness.dependent))
-            if objective.loss.quadratic and not self._changes_nothing(beta, change, point):
+            if objective.loss.quadratic and not (yield from self._changes_nothing(beta, change, point)):
                 # Even the rounding of the directions spoils a perfect fit, and one more step mends that.
                 moved, step = yield from self._step((yield from self._visit(beta + change)))
                 change = moved.beta + step.change - beta
