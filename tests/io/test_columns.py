@@ -266,3 +266,12 @@ def test_an_expression_does_not_depend_on_the_machines_zone():
 def test_run_end_encoded_columns_and_the_widest_integers(read):
     assert read(pa.table({"a": pc.run_end_encode(pa.array(["u", "u", "v"]))}))["a"] == ["u", "u", "v"]
     assert read(pl.DataFrame({"a": [1, 5]}, {"a": pl.Int128}))["a"] == [1, 5]
+
+
+def test_a_column_named_day_is_a_timestamp_only_if_it_holds_spreadsheet_days(read, write):
+    def spec(name, first):
+        return read(write(f"{name},x\n" + "".join(f"{first + row % 9},{row / 2}\n" for row in range(30)))).spec
+
+    assert spec("day", 45_292).left_out == {"day": "timestamp"}
+    assert spec("day", 1).numeric == ("day", "x")
+    assert spec("steps_per_day", 45_292).numeric == ("steps_per_day", "x")

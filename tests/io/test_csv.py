@@ -275,3 +275,10 @@ def test_stray_quotes_do_not_swallow_the_rows_between_them(read, write):
 def test_a_blank_line_inside_quotes_stays(read, write):
     rows = read(write('a,b,y\n1,x,2\n\n2,"p\n\n,\nq",3\n,,\n3,x,4\n'), "y")
     assert rows["b"] == ["x", "p\n\n,\nq", "x"]
+
+
+def test_nul_bytes_are_refused_with_the_encoding_that_reads_them(read, write):
+    path = write("a,b\n1.5,2\n2.5,4\n".encode("utf-16-le"))
+    with pytest.raises(CorefitError, match=r"holds NUL bytes.*encoding= \(--encoding\)"):
+        read(path)
+    assert read(Table(path, encoding="utf-16-le"))["a"] == [1.5, 2.5]

@@ -228,3 +228,33 @@ def test_a_first_line_that_is_unlike_the_rows_is_asked_about(read, write, header
     with pytest.warns(CorefitWarning, match="is line 1 a header"):
         read(write(f"{header}\n{body}"))
     assert len(read(write(body)).positions) == 20
+
+
+def nested_gaps(gap):
+    """Three rows, cut from four, of which the first has a gap inside each nested column."""
+    values = [9.0, gap, -3.0, 5.0]
+    lists = [[value, 1.0] for value in values]
+    columns = {
+        "a": pa.array(lists),
+        "fixed": pa.array(lists, pa.list_(pa.float32(), 2)),
+        "s": [{"k": value, "deep": [value]} for value in values],
+        "m": pa.array([[("k", value)] for value in values], pa.map_(pa.string(), pa.float64())),
+        "x": [0.5] * 4,
+    }
+    return Table(pa.table(columns).slice(1), features=["x"])
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+@pytest.mark.parametrize("element", ["a[1]", "fixed[1]", "list_extract(a, 1)", "s.k", "s['k']", "s.deep[1]", "m['k']"])
+def test_a_missing_element_is_a_gap_like_any_other(read, element, gap):
+    rows = nested_gaps(gap)
+    with pytest.warns(CorefitWarning, match="gives a value in rows where .* is missing"):
+        assert read(rows, f"greatest({element}, 0)").target == [0, 0, 5]
+    np.testing.assert_array_equal(read(rows, f"({element} > 0)::INT + 1").target, [np.nan, 1, 2])
+    assert read(rows, f"greatest(coalesce({element}, 7), a[2])").target == [7, 1, 5]
+
+
+def test_an_element_past_the_end_is_a_gap_even_if_its_list_is_tested(read):
+    rows = Table(pa.table({"a": [[1], [1, 4]], "x": [0.5, 1.5]}), features=["x"])
+    with pytest.warns(CorefitWarning, match=r"CASE WHEN a\[2\] IS NOT NULL"):
+        assert read(rows, "CASE WHEN a IS NOT NULL THEN greatest(a[2], 0) END").target == [0, 4]

@@ -108,6 +108,8 @@ class ColumnSpec:
     na: tuple[str, ...] | None = None  # the user's spellings of a missing cell
     first_index: int | None = None  # the index that a LIBSVM file gives its first feature
     codes: tuple[str, ...] = ()  # the columns of numbers that expressions compare as the text in which they are written
+    integers: tuple[str, ...] = ()  # the columns whose whole numbers expressions see as integers, in any format
+    doubles: tuple[str, ...] = ()  # the columns whose whole numbers they see as DOUBLE, since others are not whole
     version: int = 1  # whose rules name levels and type expressions; a pickle of version 1 lacks it, hence the default
 
     def require_target(self) -> None:

@@ -14,6 +14,7 @@ from corefit.design.levels import missing_in_numbers, missing_in_text, named_fac
 from corefit.errors import CorefitError
 
 EXACT = 2**53  # a double holds every whole number below this
+DIGITS = r"^\s*-?\d{1,38}\s*$"  # a whole number that is read with all its digits
 _OFFSET = r":\d\d(\.\d+)? ?[+-][\d:]+$"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 _CURRENCY = r"[$€£¥₹]"
@@ -108,6 +109,10 @@ def decoded(array: pa.Array) -> pa.Array:
     return _cast(array, lambda cells: cells.cast(pa.string()), "is not UTF-8 text. Correct it.")
 
 
+def is_whole(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
+
+
 def is_moment(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
@@ -165,6 +170,21 @@ def as_numbers(array: pa.Array, decimal: str | None, na: Sequence[str] | None, e
         with suppress(ValueError):
             array = nulled(array, _is_marked(array, marker))
     return array
+
+
+def in_settled_type(numbers: pa.Array, is_integer: bool, is_double: bool) -> pa.Array:
+    """Return whole numbers as integers or as doubles, whichever their column held in the first rows."""
+    if is_double and is_whole(numbers.type):
+        return as_doubles(numbers)
+    if is_integer and pa.types.is_floating(numbers.type) and not beyond_integers(numbers).any():
+        return nulled(numbers, np.isnan(to_numpy(numbers))).cast(pa.int64())
+    return numbers
+
+
+def beyond_integers(floats: pa.Array) -> np.ndarray:
+    """Return which floats have a fraction, or are so large that they may have lost digits."""
+    values = to_numpy(floats)
+    return np.asarray((values > np.floor(values)) | (abs(values) >= EXACT))
 
 
 def _is_marked(array: pa.Array, marker: str) -> np.ndarray:

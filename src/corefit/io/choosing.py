@@ -12,7 +12,7 @@ from corefit.errors import CorefitError, warn
 from corefit.io import cells, codes
 from corefit.io.expressions import compute
 from corefit.io.layout import Scope, role_names
-from corefit.io.probing import Probe, Profile, kind_of
+from corefit.io.probing import NUMBER, Probe, Profile, kind_of
 from corefit.io.roles import Assigned
 from corefit.io.table import Table
 
@@ -40,6 +40,7 @@ def new_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str], 
     }
     spec = replace(spec, kinds=kinds, na=None if table.na is None else tuple(table.na))
     spec = replace(spec, codes=codes.compared_as_text(scope, spec, probe, kinds))
+    spec = _with_number_types(spec, scope, probe, kinds)
     categorical = []
     for name in features:
         kind = _result_kind(scope.key(name), scope, spec, probe)
@@ -81,6 +82,7 @@ def known_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str]
                 if known.target and name in spec.target
                 else _input_kind(probe[name], False, known.version)
             )
+    spec = _with_number_types(spec, scope, probe, {name: kinds[name] for name in kinds if old.find(name) is None})
     if spec.target and not known.target:
         spec = replace(spec, target_kind=_target_kind(replace(spec, kinds=kinds), scope, probe))
     added = kinds if known.form == "table" else {name: kinds[name] for name in kinds.keys() - set(known.numeric)}
@@ -88,6 +90,31 @@ def known_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str]
     return replace(
         spec, kinds=added, codes=(*known.codes, *compared), na=known.na if table.na is None else tuple(table.na)
     )
+
+
+def _with_number_types(spec: ColumnSpec, scope: Scope, probe: Probe, kinds: dict[str, str]) -> ColumnSpec:
+    """Settle once, from the first rows, whether expressions see each of these columns as integers or as DOUBLE."""
+    operands = {key for formula in scope.formulas.values() for key in formula.inputs.values()}
+    integers, doubles = list(spec.integers), list(spec.doubles)
+    for name, kind in kinds.items() if spec.version > 1 else ():
+        if kind == "number" and name in operands:
+            first = _number_type(probe[name].values, probe.facts.decimal)
+            if probe[name].is_empty or cells.is_whole(first):
+                integers.append(name)
+            elif cells.is_number(first):
+                doubles.append(name)
+    return replace(spec, integers=tuple(integers), doubles=tuple(doubles))
+
+
+def _number_type(values: pa.Array, decimal: str | None) -> pa.DataType:
+    """Return the type of these cells as numbers. A word among them has no say, since a filter may leave it out."""
+    try:
+        return cells.as_numbers(values, decimal, None, exact=True).type
+    except cells.CellError:
+        if values.type != pa.string():
+            return values.type
+        is_whole = cells.matches(values, cells.DIGITS) | ~cells.matches(values, NUMBER)
+        return pa.int64() if is_whole.all() else pa.float64()
 
 
 def _with_roles(spec: ColumnSpec, roles: Assigned, scope: Scope) -> ColumnSpec:
@@ -164,6 +191,8 @@ def _no_rows(key: str, scope: Scope, spec: ColumnSpec, probe: Probe) -> pa.Array
         if spec.version > 1 and len(values):
             with suppress(cells.CellError):  # it is reported with its row when the rows are read
                 inputs[name] = cells.as_kind(values, kind, probe.facts.decimal, None, exact=True)[:0]
+        if kind == "number":
+            inputs[name] = cells.in_settled_type(inputs[name], column in spec.integers, column in spec.doubles)
     try:
         return compute(formula.expression, inputs, 0, spec.version)
     except cells.CellError as error:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from corefit.arrays import Integers
-from corefit.design.arrow import single, to_arrow, to_numpy
+from corefit.design.arrow import is_number, single, to_arrow, to_numpy
 from corefit.design.batch import Factor, RawBatch
 from corefit.design.columns import Columns
 from corefit.design.spec import RESERVED, ColumnSpec, Names, is_reserved
@@ -31,51 +31,95 @@ class ParsedRows:
     ) -> None:
         self.position = position
         self._raw, self._layout, self._origin = raw, layout, origin
-        self._ready: dict[str, pa.Array] = {}
+        self._ready: dict[tuple[str, str | None], pa.Array] = {}
 
     def __getitem__(self, key: str) -> pa.Array:
-        if key not in self._ready:
-            is_computed = key in self._layout.formulas
-            self._ready[key] = self._computed(key) if is_computed else self._parsed(key, self._layout.reads[key])
-        return self._ready[key]
+        return self._column(key, None if key in self._layout.formulas else self._layout.reads[key])
+
+    def _column(self, key: str, kind: str | None) -> pa.Array:
+        """Return an input column as `kind`, or without one an expression's result."""
+        if (key, kind) not in self._ready:
+            self._ready[key, kind] = self._computed(key) if kind is None else self._parsed(key, kind)
+        return self._ready[key, kind]
 
     def where(self, key: str) -> "ParsedRows":
         """The rows in which the column `key` is true."""
         if not pa.types.is_boolean(self[key].type):
             raise CorefitError('where= (--where) must be true or false for each row, as "month < 12" is.')
         index = np.flatnonzero(to_numpy(self[key]) == 1)
-        if len(index) == len(self.position):
-            return self
+        return self if len(index) == len(self.position) else self._take(index)
+
+    def _take(self, index: Integers) -> "ParsedRows":
         raw = {name: array.take(to_arrow(index)) for name, array in self._raw.items()}
         position = self.position.start + index if isinstance(self.position, range) else self.position[index]
         return ParsedRows(raw, self._layout, self._origin, position)
 
     def _computed(self, key: str) -> pa.Array:
-        formula = self._layout.formulas[key]
-        inputs = self._operands(key)
+        formula, strays = self._layout.formulas[key], self._strays(key)
+        for groups in strays.values():
+            if groups.min() < groups.max():
+                return self._computed_apart(key, groups)
+        inputs, version = self._operands(key), self._layout.spec.version
         try:
-            result = compute(formula.expression, inputs, len(self.position), self._layout.spec.version)
+            result = compute(formula.expression, inputs, len(self.position), version)
         except cells.CellError as error:
             raise self._fault(f"expression {formula.expression!r}", error) from None
         if key != self._layout.where and key not in self._origin.warned:
-            for name in filled_in(formula.expression, inputs, result)[:1]:
+            for name, sql in filled_in(formula.expression, inputs, result, version)[:1]:
                 self._origin.warned.add(key)
                 warn(
                     f"{formula.expression!r} gives a value in rows where {name!r} is missing. To keep those rows "
-                    f"missing, write CASE WHEN {quoted(name)} IS NOT NULL THEN … END; to fill them, use coalesce()."
+                    f"missing, write CASE WHEN {sql} IS NOT NULL THEN … END; to fill them, use coalesce()."
+                )
+            if strays and result.type == pa.string() and cells.matches(result, r"\d\.0(\D|$)").any():
+                self._origin.warned.add(key)
+                name = next(iter(strays))
+                warn(
+                    f"{self._origin.name}: the column {name!r} held integers in the first rows, but not in all, so "
+                    f"{formula.expression!r} may write one number as both 3 and 3.0. Write {quoted(name)}::DOUBLE."
                 )
         return result
 
+    def _strays(self, key: str) -> dict[str, Integers]:
+        """Return the columns of integers behind the expression `key` that hold other numbers too in these rows.
+
+        Each comes with a group for every row: 0 for an integer, 1 for one too long for a double, and 2 for the rest.
+        """
+        layout, kinds = self._layout, self._kinds(key)
+        strays: dict[str, Integers] = {}
+        for name, column in layout.formulas[key].inputs.items():
+            if column in layout.formulas:
+                strays |= self._strays(column)
+            elif column in layout.spec.integers and kinds.get(name) == "number":
+                numbers, raw = self._column(column, "number"), cells.decoded(self._raw[column])
+                if pa.types.is_floating(numbers.type) and (is_stray := cells.beyond_integers(numbers)).any():
+                    is_long = cells.matches(raw, cells.DIGITS) if raw.type == pa.string() else False
+                    strays[column] = is_stray * np.where(is_long, 1, 2)
+        return strays
+
+    def _computed_apart(self, key: str, groups: Integers) -> pa.Array:
+        """Compute each group of rows by itself, so that no row's types depend on its neighbours."""
+        indices = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        results = [self._take(index)[key] for index in indices]
+        if len({result.type for result in results}) > 1 and is_number(results[0].type):
+            results = list(map(cells.as_doubles, results))
+        results = [result.cast(results[-1].type, safe=False) for result in results]
+        return pa.concat_arrays(results).take(to_arrow(np.argsort(np.concatenate(indices))))
+
+    def _kinds(self, key: str) -> dict[str, str]:
+        spec = replace(self._layout.spec, kinds=self._layout.operands)
+        return self._layout.formulas[key].operand_kinds(spec, lambda column: self._raw[column].type)
+
     def _operands(self, key: str) -> dict[str, pa.Array]:
         """Return the columns of the expression `key` as it sees them, by its own names for them."""
-        layout, formula = self._layout, self._layout.formulas[key]
-        spec = replace(layout.spec, kinds=layout.operands)
-        kinds, operands = formula.operand_kinds(spec, lambda column: self._raw[column].type), {}
+        layout, formula, spec = self._layout, self._layout.formulas[key], self._layout.spec
+        kinds, operands = self._kinds(key), {}
         for name, column in formula.inputs.items():
-            if column not in layout.operands or kinds[name] == layout.reads[column] != "text":
+            if column not in layout.operands:
                 operands[name] = self[column]
             elif kinds[name] != "text":
-                operands[name] = self._parsed(column, kinds[name])
+                parsed = self._column(column, kinds[name])
+                operands[name] = cells.in_settled_type(parsed, column in spec.integers, column in spec.doubles)
             else:
                 use, na = uses_in(formula.expression)[name.lower()], spec.na
                 # A filter must not drop the country NA without a word. A kept row's gaps are counted later.

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from corefit.design.arrow import is_number, to_arrow, to_numpy
 from corefit.design.spec import RESERVED
 from corefit.io.cells import CellError, as_doubles, first_failure, nulled, plain, wall_clock
-from corefit.io.operands import uses_in
-from corefit.io.sql import arguments, columns_below, columns_in, database, nodes, operators, refusal, syntax
+from corefit.io.operands import untested_elements, uses_in
+from corefit.io.sql import arguments, columns_below, columns_in, database, nodes, operators, quoted, refusal, syntax
 
 
 def compute(expression: str, columns: Mapping[str, pa.Array], count: int, version: int) -> pa.Array:
@@ -23,7 +23,7 @@ def compute(expression: str, columns: Mapping[str, pa.Array], count: int, versio
     import duckdb
 
     columns_in(expression)
-    inputs = {name: _without_nan(array) for name, array in columns.items()}
+    inputs = {name: (_without_nan if version == 1 else _without_any_nan)(array) for name, array in columns.items()}
     if version == 1:
         inputs = {name: _as_in_version_1(array) for name, array in inputs.items()}
     _check_division(expression, inputs)
@@ -44,14 +44,23 @@ def compute(expression: str, columns: Mapping[str, pa.Array], count: int, versio
     return result.cast(pa.float64()) if version == 1 and pa.types.is_decimal(result.type) else result
 
 
-def filled_in(expression: str, columns: Mapping[str, pa.Array], result: pa.Array) -> list[str]:
-    """The columns whose missing cells got a value, as `greatest(a, 0)` gives one, without a test for them."""
+def filled_in(
+    expression: str, columns: Mapping[str, pa.Array], result: pa.Array, version: int
+) -> list[tuple[str, str]]:
+    """Return the inputs whose missing cells got a value, as `greatest(a, 0)` gives one, without a test for them.
+
+    An input is a column, or an element or field of one. Each comes as its name and as SQL.
+    """
     uses, inside = uses_in(expression), arguments(expression)
     suspects = [name for name in columns if name.lower() in inside and not uses[name.lower()].is_tested]
-    gaps = {name: _without_nan(columns[name]) for name in suspects}
-    return [
-        name for name, array in gaps.items() if array.null_count and len(result.filter(array.is_null()).drop_null())
-    ]
+    gaps = {(name, quoted(name)): _without_nan(columns[name]).is_null() for name in suspects}
+    nested = frozenset(name.lower() for name, array in columns.items() if pa.types.is_nested(array.type))
+    if elements := untested_elements(expression, nested):
+        tests = ", ".join(f"({element}) IS NULL" for element in elements)
+        with suppress(CellError):  # an element that fails by itself is one that the expression guards
+            found = to_numpy(compute(f"[{tests}]", columns, len(result), version).flatten()).reshape(-1, len(elements))
+            gaps |= {(element, element): to_arrow(found[:, at]) for at, element in enumerate(elements)}
+    return [named for named, is_gap in gaps.items() if is_gap.true_count and len(result.filter(is_gap).drop_null())]
 
 
 def _in_own_types(expression: str, inputs: dict[str, pa.Array], count: int) -> pa.Array:
@@ -130,6 +139,22 @@ def _check_division(expression: str, inputs: Mapping[str, pa.Array]) -> None:
 def _without_nan(array: pa.Array) -> pa.Array:
     """NaN as NULL, since SQL holds NaN to be above all numbers."""
     return nulled(array, np.isnan(to_numpy(array))) if pa.types.is_floating(array.type) else array
+
+
+def _without_any_nan(array: pa.Array) -> pa.Array:
+    """NaN as NULL, also inside lists, structs and the values of maps."""
+    kind = array.type
+    if pa.types.is_struct(kind) and kind.num_fields:
+        fields = [_without_any_nan(array.field(at)) for at in range(kind.num_fields)]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=array.is_null())
+    if not pa.types.is_nested(kind) or not hasattr(array, "values"):
+        return _without_nan(array)
+    own = pa.concat_arrays([array])  # the values of a slice are those of the whole column
+    if pa.types.is_map(kind):
+        values = pa.StructArray.from_arrays([own.keys, _without_any_nan(own.items)], fields=list(own.values.type))
+    else:
+        values = _without_any_nan(own.values)
+    return pa.Array.from_buffers(kind, len(own), own.buffers()[: kind.num_buffers], children=[values])
 
 
 def _as_in_version_1(array: pa.Array) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from corefit.io.cells import is_bytes
-from corefit.io.sql import branches, columns_below, function_takes_text, nodes, quoted_text, syntax
+from corefit.io.sql import branches, columns_below, function_takes_text, nodes, quoted_text, sql_of, syntax
 
 _JOINING = {"||", "concat", "concat_ws"}
 _ON_TEXT = {"~~", "!~~", "~~*", "!~~*", "~~~", "^@", "split_part"}  # LIKE and its kin, and a macro
@@ -19,6 +19,8 @@ _ON_INSTANTS = ("epoch", "date_diff", "datediff", "date_sub", "datesub")
 _DISTINCTION = {"COMPARE_DISTINCT_FROM", "COMPARE_NOT_DISTINCT_FROM"}
 _EQUALITY = {"COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN"} | _DISTINCTION
 _NULL_TESTS = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
+_GAP_TESTS = _NULL_TESTS | _DISTINCTION | {"OPERATOR_COALESCE"}
+_EXTRACTS = {"array_extract", "list_extract", "list_element", "struct_extract", "map_extract_value"}
 _NUMERAL = re.compile(r" *[+-]?[\d.]+([eE][+-]?\d+)? *")
 
 
@@ -69,7 +71,7 @@ def uses_in(expression: str) -> dict[str, Uses]:
     """Return the uses of each column, by its name in lower case."""
     uses: dict[str, Uses] = defaultdict(Uses)
     for node in nodes(syntax(expression)):
-        if node["type"] in _NULL_TESTS | _DISTINCTION or node["type"] == "OPERATOR_COALESCE":
+        if node["type"] in _GAP_TESTS:
             for name in columns_below(node):
                 uses[name].is_tested = True
         below = [] if node["type"] in _NULL_TESTS else list(branches(node))
@@ -77,6 +79,28 @@ def uses_in(expression: str) -> dict[str, Uses]:
             if branch["class"] == "COLUMN_REF":
                 _note(uses[branch["column_names"][0].lower()], node, below, place)
     return uses
+
+
+@lru_cache(maxsize=1024)
+def untested_elements(expression: str, nested: frozenset[str]) -> tuple[str, ...]:
+    """Return as SQL the elements and fields of the `nested` columns that are computed with, and not tested for gaps."""
+
+    def elements(tree: Any) -> Iterator[str]:
+        for node in branches(tree):
+            if not _is_element(node):
+                yield from elements(node)
+            elif columns_below(node) & nested:
+                yield sql_of(node)
+
+    top = syntax(expression)
+    tested = {element for node in nodes(top) if node["type"] in _GAP_TESTS for element in elements(node)}
+    is_computed = any(node["class"] in ("FUNCTION", "CASE") for node in nodes(top))
+    return tuple(one for one in dict.fromkeys(elements(top) if is_computed else ()) if one not in tested)
+
+
+def _is_element(node: dict[str, Any]) -> bool:
+    is_field = node["class"] == "COLUMN_REF" and len(node["column_names"]) > 1
+    return is_field or node["type"].lower() in _EXTRACTS or node.get("function_name", "").lower() in _EXTRACTS
 
 
 def _note(use: Uses, node: dict[str, Any], below: list[dict[str, Any]], place: int) -> None:

@@ -104,6 +104,13 @@ def _tree(sql: str) -> Any:
     return json.loads(_query(f"SELECT json_serialize_sql({_literal(f'SELECT {sql}')})")[0][0])
 
 
+def sql_of(node: dict[str, Any]) -> str:
+    """Return the text of a part of a syntax tree."""
+    tree = _tree("1")
+    tree["statements"][0]["node"]["select_list"] = [node | {"alias": ""}]
+    return str(_query(f"SELECT json_deserialize_sql({_literal(json.dumps(tree))})")[0][0]).removeprefix("SELECT ")
+
+
 def _literal(text: str) -> str:
     """Binding it as a parameter would make DuckDB import pandas."""
     return "'" + text.replace("'", "''").replace("\0", " ") + "'"

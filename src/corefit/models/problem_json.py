@@ -89,6 +89,8 @@ SPEC_KEYS = {
     "na": "na",
     "libsvm_first_index": "first_index",
     "compared_as_text": "codes",
+    "computed_as_integers": "integers",
+    "computed_as_doubles": "doubles",
     "rules_version": "version",
 }
 
@@ -98,7 +100,7 @@ def spec_to_json(spec: ColumnSpec) -> Document:
 
 
 def spec_from_json(saved: Document) -> ColumnSpec:
-    saved = {"rules_version": 1, "compared_as_text": []} | saved
+    saved = {"rules_version": 1, "compared_as_text": [], "computed_as_integers": [], "computed_as_doubles": []} | saved
     fields: Document = {field: saved[key] for key, field in SPEC_KEYS.items()}
     fields |= {field: tuple(value) for field, value in fields.items() if isinstance(value, list)}
     return ColumnSpec(**fields)
