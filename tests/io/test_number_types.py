@@ -60,3 +60,15 @@ def test_a_saved_model_spells_numbers_as_in_training(write, tmp_path, trained):
     model = corefit.load(tmp_path / "model.json")
     for new in (write("a\n1\n2\n"), write("a\n1.0\n2.0\n", "b.csv"), pa.table({"a": [1, 2]}), {"a": [1.0, 2.0]}):
         assert model.predict(new) == pytest.approx([10, 20], abs=1e-6)
+
+
+def test_a_filter_on_new_rows_keeps_long_ids_apart_beside_a_fraction(read, write):
+    spec = read(write("a\n1\n2\n")).spec
+    path = write("a\n" + "1\n" * probe_rows(1) + f"0.5\n{LONG}\n{LONG + 1}\n")
+    assert read(Table(path, where=f"a = {LONG + 1}"), spec=spec).positions == [probe_rows(1) + 2]
+
+
+def test_an_overflow_in_a_derived_column_leaves_its_neighbours_integers(read):
+    derive = {"square": "a * a", "more": "square + 1", "level": "'k' || more"}
+    rows = read(Table(pa.table({"a": pa.array([1, 100, None, 2], pa.int8())}), derive=derive, features=["level"]))
+    assert rows["level"] == ["k2", "k10001.0", "(missing)", "k5"]

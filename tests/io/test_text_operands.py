@@ -88,3 +88,9 @@ def test_offsets_count_in_a_difference_but_not_in_the_hour(read, write):
     rows = read(Table(path, derive=derive))
     assert rows["took"] == [took for (took,) in duckdb.sql(f"SELECT {derive['took']} FROM '{path}'").fetchall()]
     assert rows["took"] == [3600, 6 * 3600] and rows["hour"] == [1, 10]
+
+
+def test_try_cast_makes_a_gap_of_a_cell_that_is_no_number(read, write):
+    path = write("dose,x\n1.5,0.5\n<0.1,1.5\n2,2.5\n")
+    rows = read(Table(path, derive={"known": "try_cast(dose AS DOUBLE)"}, features=["known"]))
+    np.testing.assert_array_equal(rows["known"], [1.5, np.nan, 2])

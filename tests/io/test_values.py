@@ -119,7 +119,8 @@ def test_a_list_column_is_left_out_with_a_word(read):
     rows = {"emb": [[0.5, 1.5], [2.5, 3.5]], "x": [1.5, 2.5]}
     with pytest.warns(CorefitWarning, match="left out 'emb' .*Derive numbers"):
         assert read(rows).spec.numeric == ("x",)
-    assert read(Table(rows, exclude=["emb"], derive={"first": "emb[1]"}))["first"] == [0.5, 2.5]
+    assert read(Table(rows, derive={"first": "emb[1]"}))["first"] == [0.5, 2.5]
+    assert read(Table(rows, exclude=["emb"])).spec.numeric == ("x",)
 
 
 GAPS = {"delay": [np.nan, -3.0, 5.0], "x": [0.5, 1.5, 2.5]}
@@ -203,8 +204,7 @@ def test_every_level_of_an_index_in_a_csv_file_is_left_out(read, tmp_path):
 
 def test_a_matrix_in_a_dict_is_a_column_of_lists(read):
     rows = {"emb": np.arange(60.0).reshape(30, 2), "x": np.arange(30) / 7}
-    with pytest.warns(CorefitWarning, match="left out 'emb'"):
-        assert read(Table(rows, derive={"second": "emb[2]"}))["second"] == rows["emb"][:, 1].tolist()
+    assert read(Table(rows, derive={"second": "emb[2]"}))["second"] == rows["emb"][:, 1].tolist()
 
 
 @pytest.mark.parametrize("unit", ["s", "us", "ns"])
@@ -258,3 +258,24 @@ def test_an_element_past_the_end_is_a_gap_even_if_its_list_is_tested(read):
     rows = Table(pa.table({"a": [[1], [1, 4]], "x": [0.5, 1.5]}), features=["x"])
     with pytest.warns(CorefitWarning, match=r"CASE WHEN a\[2\] IS NOT NULL"):
         assert read(rows, "CASE WHEN a IS NOT NULL THEN greatest(a[2], 0) END").target == [0, 4]
+
+
+def test_a_list_can_be_summed_up_and_other_macros_are_refused_as_such(read):
+    rows = pa.table({"a": [[1, None, 5], [2, 4]], "x": [0.5, 1.5]})
+    found = read(Table(rows, derive={"total": "list_sum(a)", "mean": "list_avg(a)", "last": "list_last(a)"}))
+    assert (found["total"], found["mean"], found["last"]) == ([6, 6], [3, 3], [5, 4])
+    with pytest.raises(CorefitError, match=r"list_entropy\(\) is a DuckDB macro"):
+        read(rows, "list_entropy(a)")
+
+
+def test_a_year_that_names_a_column_is_not_taken_for_a_number_in_silence(read):
+    rows = {"2021": [1.5, 2.5], "2022": [2.0, 4.0], "1": [0.5, 0.25]}
+    for target in ("ln(2021)", '"2022" - 2021', "ln(1)"):
+        with pytest.warns(CorefitWarning, match="is a number. For the column of that name"):
+            read(rows, target)
+    assert read(rows, '"2022" - "2021" + 1').target == [1.5, 2.5]
+
+
+def test_an_embedding_of_half_floats_serves_expressions(read):
+    rows = {"emb": np.array([[0.5, 1], [2.5, 3]], np.float16), "x": [0.5, 1.5]}
+    assert read(Table(rows, derive={"first": "emb[1]"}))["first"] == [0.5, 2.5]

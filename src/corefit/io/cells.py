@@ -54,7 +54,7 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return array.cast(pa.binary())
     if pa.types.is_decimal(array.type) and array.type.bit_width != 128 and array.type.precision <= 38:
         return array.cast(pa.decimal128(array.type.precision, array.type.scale))
-    if pa.types.is_nested(array.type) and (kind := _without_views(array.type)) != array.type:
+    if pa.types.is_nested(array.type) and (kind := _plain_inside(array.type)) != array.type:
         return array.cast(kind)
     if array.type == pa.bool8():
         return array.storage.cast(pa.bool_())
@@ -86,16 +86,17 @@ def coded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return pa.DictionaryArray.from_arrays(to_arrow(narrow), values, safe=False)
 
 
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Arrow cannot select rows of text views, which Polars puts inside its lists and structs."""
+def _plain_inside(kind: pa.DataType) -> pa.DataType:
+    """Arrow cannot select rows of text views, which Polars nests, and DuckDB cannot read floats of 16 bits."""
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+        return pa.struct([field.with_type(_plain_inside(field.type)) for field in kind])
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        item = kind.value_field.with_type(_without_views(kind.value_type))
+        item = kind.value_field.with_type(_plain_inside(kind.value_type))
         return pa.large_list(item) if pa.types.is_large_list(kind) else pa.list_(item, getattr(kind, "list_size", -1))
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
-    return pa.large_string() if kind == pa.string_view() else pa.large_binary() if kind == pa.binary_view() else kind
+        return pa.dictionary(kind.index_type, _plain_inside(kind.value_type), kind.ordered)
+    plainer = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}
+    return next((new for old, new in plainer.items() if kind == old), kind)
 
 
 def is_bytes(kind: pa.DataType) -> bool:

@@ -54,6 +54,7 @@ def new_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str], 
     for name in spec.target:
         if name in kinds and name not in named and name not in derive:
             codes.warn_of_target(name, probe)
+    codes.warn_of_numerals(scope, probe.columns)
     codes.warn_of_operands(scope, spec, probe, warned=set(features) - set(categorical))
     return replace(
         spec,
@@ -82,7 +83,7 @@ def known_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str]
                 if known.target and name in spec.target
                 else _input_kind(probe[name], False, known.version)
             )
-    spec = _with_number_types(spec, scope, probe, {name: kinds[name] for name in kinds if old.find(name) is None})
+    spec = _with_number_types(spec, scope, probe, kinds)
     if spec.target and not known.target:
         spec = replace(spec, target_kind=_target_kind(replace(spec, kinds=kinds), scope, probe))
     added = kinds if known.form == "table" else {name: kinds[name] for name in kinds.keys() - set(known.numeric)}
@@ -94,10 +95,10 @@ def known_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str]
 
 def _with_number_types(spec: ColumnSpec, scope: Scope, probe: Probe, kinds: dict[str, str]) -> ColumnSpec:
     """Settle once, from the first rows, whether expressions see each of these columns as integers or as DOUBLE."""
-    operands = {key for formula in scope.formulas.values() for key in formula.inputs.values()}
+    unsettled = set(scope.inputs(scope.formulas)).difference(spec.integers, spec.doubles)
     integers, doubles = list(spec.integers), list(spec.doubles)
     for name, kind in kinds.items() if spec.version > 1 else ():
-        if kind == "number" and name in operands:
+        if kind == "number" and name in unsettled:
             first = _number_type(probe[name].values, probe.facts.decimal)
             if probe[name].is_empty or cells.is_whole(first):
                 integers.append(name)
@@ -154,7 +155,9 @@ def _features(probe: Probe, table: Table, scope: Scope, used: dict[str, str]) ->
             left_out[name] = str(probe[name].unfit)
     if empty := [repr(name) for name, reason in left_out.items() if reason == "empty"]:
         warn(f"{probe.facts.name}: left out {', '.join(empty)}, in which every cell is empty.")
-    if unusable := [f"{name!r} ({reason})" for name, reason in left_out.items() if reason.startswith("type ")]:
+    behind = set(scope.inputs(map(scope.key, features)))
+    unused = {name: reason for name, reason in left_out.items() if name not in behind}
+    if unusable := [f"{name!r} ({reason})" for name, reason in unused.items() if reason.startswith("type ")]:
         warn(
             f"{probe.facts.name}: left out {', '.join(unusable[:10])}, which no model can use. Derive numbers from it, "
             "as in derive={'first': 'name[1]'} (--derive), or name it in exclude= (--exclude)."

@@ -17,6 +17,8 @@ from corefit.io.probing import Probe
 from corefit.io.sql import quoted
 
 _CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|code|zip|zipcode|postcode|sku)($|[\W_]))|[a-z](Id|ID|Code)$|^ID[a-z]")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_NUMERAL = re.compile(r"(?<![\w.])\d+(?![\w.])")
 MANY_CODES = 10
 CELLS_SEEN = 2000  # the cells of each column in which the signs of a code are looked for
 _AS_CATEGORY = "If it holds codes, name it in categorical= (--categorical)."
@@ -74,6 +76,21 @@ def warn_of_operands(scope: Scope, spec: ColumnSpec, probe: Probe, warned: Colle
                         f"{formula.expression!r} compares the column {name!r} as text, in which '10' is below '9'. "
                         f"To compare numbers, write {quoted(name)}::DOUBLE."
                     )
+
+
+def warn_of_numerals(scope: Scope, columns: Collection[str]) -> None:
+    """Warn where a number in an expression, such as 2021, may be meant as the column of that name.
+
+    A short number is more likely meant as a number, unless the expression uses no column at all.
+    """
+    for formula in scope.formulas.values():
+        for numeral in _NUMERAL.findall(_QUOTED.sub(" ", formula.expression)):
+            if numeral in columns and (len(numeral) == 4 or not formula.inputs):
+                warn(
+                    f"In {formula.expression!r}, {numeral} is a number. For the column of that name, write "
+                    f"{quoted(numeral)}, with the double quotes."
+                )
+                break
 
 
 def _first_text(name: str, probe: Probe) -> pa.Array:

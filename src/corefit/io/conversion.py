@@ -71,9 +71,9 @@ class ParsedRows:
                     f"{formula.expression!r} gives a value in rows where {name!r} is missing. To keep those rows "
                     f"missing, write CASE WHEN {sql} IS NOT NULL THEN … END; to fill them, use coalesce()."
                 )
-            if strays and result.type == pa.string() and cells.matches(result, r"\d\.0(\D|$)").any():
+            name = next((name for name in strays if not is_reserved(name)), "")
+            if name and result.type == pa.string() and cells.matches(result, r"\d\.0(\D|$)").any():
                 self._origin.warned.add(key)
-                name = next(iter(strays))
                 warn(
                     f"{self._origin.name}: the column {name!r} held integers in the first rows, but not in all, so "
                     f"{formula.expression!r} may write one number as both 3 and 3.0. Write {quoted(name)}::DOUBLE."
@@ -89,13 +89,26 @@ class ParsedRows:
         strays: dict[str, Integers] = {}
         for name, column in layout.formulas[key].inputs.items():
             if column in layout.formulas:
-                strays |= self._strays(column)
+                strays |= self._strays(column) or self._overflows(column)
             elif column in layout.spec.integers and kinds.get(name) == "number":
                 numbers, raw = self._column(column, "number"), cells.decoded(self._raw[column])
                 if pa.types.is_floating(numbers.type) and (is_stray := cells.beyond_integers(numbers)).any():
                     is_long = cells.matches(raw, cells.DIGITS) if raw.type == pa.string() else False
                     strays[column] = is_stray * np.where(is_long, 1, 2)
         return strays
+
+    def _overflows(self, key: str) -> dict[str, Integers]:
+        """Return the derived column `key` as a stray, if it is DOUBLE only because some of these rows overflow."""
+        version, result = self._layout.spec.version, self[key]
+        if version == 1 or not len(result) or not pa.types.is_floating(result.type):
+            return {}
+        expression, inputs = self._layout.formulas[key].expression, self._operands(key)
+        if all(pa.types.is_floating(array.type) for array in inputs.values()):
+            return {}
+        if compute(expression, {name: array[:0] for name, array in inputs.items()}, 0, version).type == result.type:
+            return {}
+        fails = compute(f"TRY(\n{expression}\n) IS NULL", inputs, len(result), version)
+        return {key: 2 * (to_numpy(fails) & to_numpy(result.is_valid()))}
 
     def _computed_apart(self, key: str, groups: Integers) -> pa.Array:
         """Compute each group of rows by itself, so that no row's types depend on its neighbours."""

@@ -119,7 +119,7 @@ def _note(use: Uses, node: dict[str, Any], below: list[dict[str, Any]], place: i
         use.ways.add("quoted" if any(word is not None and not _NUMERAL.fullmatch(word) for word in words) else "value")
     elif node["class"] == "CAST":
         kind = node.get("type_expr", {}).get("type_name") or node["cast_type"]["id"]
-        use.ways.add("text" if kind.upper() in ("VARCHAR", "TEXT", "STRING") else "value")
+        use.ways.add("text" if node["try_cast"] or kind.upper() in ("VARCHAR", "TEXT", "STRING") else "value")
     elif function in _ON_BYTES:
         use.ways.add("bytes")
     else:

@@ -20,6 +20,7 @@ _NODES = {"BETWEEN", "CASE", "CAST", "COLLATE", "COLUMN_REF", "COMPARISON", "CON
 _NODES |= {"FUNCTION", "OPERATOR", "TYPE"}
 # Macros can hide a query, so only these are known to be safe.
 _MACROS = {"if", "nullif", "fdiv", "fmod", "split_part", "date_add", "days_in_month", "round_even"}
+_MACROS |= {f"list_{name}" for name in ("sum", "avg", "min", "max", "median", "count", "first", "last")}
 # DuckDB calls these stable within a query, but they read the clock or the session, or plan a query of their own.
 _OUTSIDE = ("now", "today", "age", "current_", "get_current_", "transaction_", "txid_", "getvariable", "getenv")
 _OUTSIDE_PREFIXES = (*(name for name in _OUTSIDE if name.endswith("_")), "json_serialize", "json_deserialize")
@@ -153,15 +154,17 @@ def operators(expression: str) -> set[str]:
 class _Function(NamedTuple):
     is_of_one_row: bool  # it gives one repeatable value for one row
     takes_text: bool  # its first argument can be text, and cannot be a number or a date
+    is_macro: bool
 
 
 @cache
 def _functions() -> dict[str, _Function]:
     sql = """SELECT lower(function_name), bool_and(function_type = 'scalar' AND stability != 'VOLATILE'),
                  bool_or(parameter_types[1] = 'VARCHAR')
-                 AND NOT bool_or(parameter_types[1] IN ('BIGINT', 'DOUBLE', 'DATE', 'TIMESTAMP'))
+                 AND NOT bool_or(parameter_types[1] IN ('BIGINT', 'DOUBLE', 'DATE', 'TIMESTAMP')),
+                 bool_and(function_type = 'macro')
              FROM duckdb_functions() WHERE function_type IN ('scalar', 'aggregate', 'macro') GROUP BY 1"""
-    return {name: _Function(bool(is_of_one_row), bool(takes_text)) for name, is_of_one_row, takes_text in _query(sql)}
+    return {name: _Function(*map(bool, flags)) for name, *flags in _query(sql)}
 
 
 def _check_function(name: str, expression: str) -> None:
@@ -170,6 +173,8 @@ def _check_function(name: str, expression: str) -> None:
     if name not in _functions():
         raise refusal(expression, f"there is no function {name}() for one row's values")
     if not _functions()[name].is_of_one_row or name in _OUTSIDE or name.startswith(_OUTSIDE_PREFIXES):
+        if _functions()[name].is_macro and name not in _OUTSIDE and not name.startswith(_OUTSIDE_PREFIXES):
+            raise refusal(expression, f"{name}() is a DuckDB macro that corefit does not run. Compute it beforehand")
         raise refusal(expression, f"{name}() does not depend on one row alone. Compute that column beforehand")
 
 
