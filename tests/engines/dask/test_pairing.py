@@ -101,3 +101,22 @@ def test_steps_that_keep_the_order_stay_lazy(stored):
     rows = stored[stored.k > 5].repartition(npartitions=2)
     X, y = rows[FEATURES] - rows[FEATURES].mean(), rows.y
     assert all(one is other for one, other in zip(paired(X, y), (X, y), strict=True))
+
+
+OFFSETS = {
+    "its own column": lambda stored: stored.y,
+    "a NumPy array": lambda stored: stored.y.compute().to_numpy(),
+    "a Series that is cut otherwise": lambda stored: dd.from_pandas(stored.y.compute(), npartitions=5, sort=False),
+    "an array of unknown length": lambda stored: stored.y.to_dask_array(),
+}
+
+
+@pytest.mark.parametrize("offset", OFFSETS)
+def test_lazy_predictions_meet_their_offsets_by_position(stored, offset):
+    frame = stored.compute()
+    model = corefit.fit(frame[FEATURES], frame.y, offset=np.zeros(len(frame)), alpha=1e-9)
+    for rows in (stored, stored[FEATURES], stored[FEATURES].to_dask_array()):
+        predicted = model.predict(rows, offset=OFFSETS[offset](stored)).compute()
+        np.testing.assert_allclose(predicted, 2 * frame.y, atol=1e-6)
+    with pytest.raises(CorefitError, match=r"offset has 1,200 values for \d+ rows"):
+        model.predict(stored[stored.k < 100], offset=OFFSETS[offset](stored))

@@ -8,6 +8,7 @@ import numpy as np
 
 from corefit.engines.dask.pairing import paired
 from corefit.errors import CorefitError
+from corefit.io.roles import check_length
 
 # From one partition's rows, and its share of each further argument, to a value, or a row of values, for each row.
 RowFunction: TypeAlias = Callable[..., np.ndarray]
@@ -36,19 +37,38 @@ def _map_array(work: RowFunction, rows: Any, per_row: dict[str, Any], empty: np.
         if values is None or np.isscalar(values):
             arguments += [values, None]
             continue
-        values = da.asarray(values)
-        if values.ndim != 1 or abs(values.shape[0] - rows.shape[0]) > 0:  # an unknown length is NaN, and passes
-            raise CorefitError(f"{role} has the shape {values.shape} for {rows.shape[0]:,} rows. Give one for each.")
-        arguments += [values.rechunk(rows.chunks[:1]), "i"]
+        rows = _with_lengths(rows)
+        arguments += [_cut_into(rows.chunks[0], values, role), "i"]
     axes = dict(zip("k", empty.shape[1:], strict=False))
     index = "i" + "".join(axes)
-    return da.blockwise(work, index, rows, "ij", *arguments, new_axes=axes, concatenate=True, meta=empty)
+    return da.blockwise(
+        work, index, rows, "ij", *arguments, new_axes=axes, concatenate=True, align_arrays=False, meta=empty
+    )
+
+
+def _with_lengths(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
+
+
+def _cut_into(lengths: tuple[int, ...], values: Any, role: str) -> Any:
+    """Return the values as a Dask array with chunks of these lengths, so that they meet their rows by position."""
+    import dask.array as da
+
+    vector = values.to_dask_array() if hasattr(values, "to_dask_array") else da.asarray(values)
+    if vector.ndim != 1:
+        raise CorefitError(f"{role} has {vector.ndim} dimensions. Give one value for each row.")
+    vector = _with_lengths(vector)
+    check_length(role, len(vector), sum(lengths))
+    return vector.rechunk((lengths,))
 
 
 def _map_frame(work: RowFunction, rows: Any, per_row: dict[str, Any], empty: np.ndarray, columns: list[Any]) -> Any:
-    for role, values in per_row.items():
-        if not (values is None or np.isscalar(values) or hasattr(values, "map_partitions")):
-            raise CorefitError(f"With a Dask DataFrame, give {role} as a column's name or as one of its Series.")
+    import dask.dataframe as dd
+
+    if given := {role: values for role, values in per_row.items() if not (values is None or np.isscalar(values))}:
+        rows = rows.optimize()  # which settles its partitions: Dask joins more files the fewer columns it reads
+        lengths = tuple(map(int, rows.map_partitions(len).compute()))
+        per_row |= {role: dd.from_dask_array(_cut_into(lengths, values, role)) for role, values in given.items()}
     meta = _labelled(empty, rows._meta.index, columns)
     return rows.map_partitions(partial(_on_partition, work, columns), *per_row.values(), meta=meta)
 
