@@ -1,6 +1,6 @@
 """Count the false gaps, false bounds and warnings on hard problems, across every convex loss, penalty and route.
 
-Give a count of problems, or two numbers for a range of seeds. Each fault is listed on standard error with its seed.
+Run as `python -m benchmarks.hard`. Each fault is listed on standard error with its seed.
 """
 
 from __future__ import annotations
@@ -9,16 +9,21 @@ import sys
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
 from typing import Any
 from unittest import mock
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import corefit
 from benchmarks.hard_problems import KINDS, HardProblem, hard_problem
 from benchmarks.markdown import print_table
+from benchmarks.options import scaled, section_parser
+from corefit.parallel import cores
 from corefit.plan import Route, forced
 from corefit.solvers import gram
 
@@ -70,7 +75,7 @@ def judge(seed: int) -> dict[str, str]:
     floors = np.array([problem.floor(point) for point in points], float)
     floors = np.fmin(floors, 10 * floors[values.argmin()])  # coefficients that have run away excuse nothing
     excesses = np.maximum(values - values.min() - floors, 0)
-    truth, other_truth, *theirs = (excesses / max(values.min(), 1e-300)).astype(float)
+    truth, other_truth, *theirs = np.minimum(excesses / max(values.min(), 1e-300), 1e300).astype(float)
     bound = np.inf if check.gap_bound is None else check.gap_bound
     found = {
         "problems": True,
@@ -93,17 +98,21 @@ def _claim(model: corefit.Model, said: str) -> float:
     return max(model.gap, TOL) if "stopped" in said else TOL
 
 
-def main(seeds: range) -> None:
+def main() -> None:
+    parser = section_parser(__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + scaled(CASES, options.scale))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for seed in seeds:
-        found = judge(seed)
-        for kind in (KINDS[seed % len(KINDS)], "all"):
-            counts[kind].update(found.keys())
-        if faults := [column for column in (*FAULTS, "stopped short", "not proved") if column in found]:
-            print(f"{seed} {faults}: {found['problems']}", file=sys.stderr, flush=True)
+    with ProcessPoolExecutor(cores(), get_context("spawn"), threadpool_limits, (1,)) as pool:
+        for seed, found in zip(seeds, pool.map(judge, seeds, chunksize=10), strict=True):
+            for kind in (KINDS[seed % len(KINDS)], "all"):
+                counts[kind].update(found.keys())
+            if faults := [column for column in (*FAULTS, "stopped short", "not proved") if column in found]:
+                print(f"{seed} {faults}: {found['problems']}", file=sys.stderr, flush=True)
     rows = ([kind, *(f"{counts[kind][column]:,}" for column in COLUMNS)] for kind in (*KINDS, "all"))
     print_table(["Kind", *map(str.capitalize, COLUMNS)], rows)
 
 
 if __name__ == "__main__":
-    main(range(*map(int, sys.argv[1:] or [CASES])))
+    main()

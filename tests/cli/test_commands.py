@@ -30,6 +30,12 @@ def test_fit_gives_scikit_learns_model(run, frame):
     assert [*fitted["coef"], fitted["intercept"]] == pytest.approx([*truth.coef_[0], *truth.intercept_], abs=1e-3)
 
 
+def test_fit_proves_its_gap_and_keeps_the_bound(run):
+    assert "(proved), after" in run("fit t.csv --target left --prove --tol 1e-8 -o proved.json").text
+    assert 0 < run("info proved.json --json").json["gap_bound"] <= 1e-8
+    assert run("fit t.csv --target left --json").json["gap_bound"] is None
+
+
 def test_fit_says_what_it_did(run, frame):
     frame.assign(income=frame.income.mask(frame.id < 7)).to_csv("t.csv", index=False)
     result = run("fit t.csv --target left")

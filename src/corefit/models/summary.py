@@ -19,7 +19,7 @@ from corefit.errors import unknown
 from corefit.losses.base import Dispersion
 from corefit.models.inference import Contrasts, objection, separation_note
 from corefit.models.storage import ModelRecord
-from corefit.plan import LARGE_CELLS, MAX_DENSE
+from corefit.plan import COMPILED_CELLS, MAX_DENSE
 from corefit.printable import WIDTH, listed, printable
 
 INTERCEPT = "(intercept)"
@@ -153,7 +153,7 @@ def _notes(record: ModelRecord, terms: tuple[Term, ...]) -> Iterator[str]:
             "They are estimated from a coreset, often to within 10%, and leave out its distance from the fit on all "
             "rows. For closer figures, fit all rows."
         )
-    elif problem.summary.rows * problem.encoding.width >= LARGE_CELLS:
+    elif problem.summary.rows * problem.encoding.width >= COMPILED_CELLS:
         yield "On this many rows they may rest on a sample: to 3% at the default tol, and more roughly at a looser one."
     if any(term.standard_error is None and not term.is_reference for term in terms):
         rows = "the coreset's rows" if record.gap is None else "the rows"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from corefit.arrays import Floats
 from corefit.coresets.survey import FitContext
@@ -94,15 +95,41 @@ class Quadratic:
 
     def path(self, objectives: Sequence[Objective], share: float = 1.0) -> Floats:
         """Return the minimiser of each, with its alpha times `share`. Neighbours that are alike make it quick."""
-        betas = [np.zeros_like(self.origin)]
-        for at, objective in enumerate(objectives):
-            beta, objective = betas[-1], objective.with_alpha(objective.alpha * share)
-            for _ in range(1 if at else 2):  # a second step mends the rounding of a long first one
-                beta = beta + newton_step(objective, beta, self.gradient(beta), self.curvature).change
-            betas.append(beta)
-        return np.array(betas[1:])
+        zero = np.zeros_like(self.origin)
+        pull = -self.centring.centred_gradient(self.gradient(zero)).ravel()
+        spread, free = objectives[0].spread(zero).ravel(), objectives[0].free(zero).ravel()
+        points = [zero.ravel()]  # for centred rows
+        for objective in objectives:
+            assert isinstance(objective.penalty, ElasticNet)
+            alpha, ratio = objective.alpha * share, objective.penalty.l1_ratio
+            kinks, ridge = alpha * ratio * spread, 2 * alpha * (1 - ratio) * spread**2
+            point = _with_signs(self.curvature.matrix, pull, kinks, ridge, free, np.sign(points[-1]))
+            if point is None:
+                beta, objective = self.centring.raw_step(points[-1].reshape(zero.shape)), objective.with_alpha(alpha)
+                for _ in range(1 if len(points) > 1 else 2):  # a second step mends the rounding of a long first one
+                    beta = beta + newton_step(objective, beta, self.gradient(beta), self.curvature).change
+                point = self.centring.centred_step(beta).ravel()
+            points.append(point)
+        betas = np.reshape(points[1:], (-1, *zero.shape))
+        betas[:, -1] -= self.centring.centre @ betas[:, :-1]
+        return betas
 
     def hides_gain(self, objective: Objective, numbers: int) -> bool:
         """Say whether the matrix's rounding may hide a direction in which `objective`, or one like it, falls."""
         smooth = replace(objective, alpha=0.0) if objective.has_kinks else objective
         return weak_directions(smooth, self.curvature, self.sums, self.origin, numbers).is_hidden
+
+
+def _with_signs(
+    hessian: Floats, pull: Floats, kinks: Floats, ridge: Floats, free: np.ndarray, signs: Floats
+) -> Floats | None:
+    """Return the minimiser of ½xᵀ(H + ridge)x − pull·x + kinks·|x| if it has these `signs`, as along most of a path."""
+    is_moving = free & ((kinks == 0) | (signs != 0))
+    index, point = np.flatnonzero(is_moving), np.zeros_like(pull)
+    if len(index):
+        system = hessian[index][:, index] + np.diag(ridge[index])
+        factor, point[index], failed = lapack.dposv(system, (pull - kinks * signs)[index])
+        if failed or (factor.diagonal() ** 2 < 1e-9 * system.diagonal()).any():  # collinear columns
+            return None
+    is_wrong = np.where(is_moving, point * signs * kinks < 0, free & (np.abs(pull - hessian @ point) > kinks))
+    return None if is_wrong.any() else point

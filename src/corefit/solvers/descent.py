@@ -42,6 +42,7 @@ MAX_DISTANCE = 0.1  # from the optimum, in standard errors
 SAMPLING_ERROR = 0.04  # of a sample's Hessian that is fit to give standard errors
 MAX_STEPS = 400
 MAX_IDLE = 4  # steps in a row that lower neither the objective nor the decrement
+MAX_PROOFS = 6  # each from a point ten times as close as the last
 MAX_FREEZES = 12  # rounds of freezing rows in one dual point
 MAX_PRODUCTS = 500  # after this many, and one for each parameter, a QR factor is cheaper than conjugate gradients
 STALE = 1e-3  # the sample's Hessian is taken afresh when the objective has fallen by this share
@@ -64,6 +65,7 @@ class Goal:
     chance: float = 0.0  # the share of the objective that a meaningless direction may gain on a sample
     prove: bool = False  # the proved bound has to be within the goal, and not only the estimate
     distance: float = math.inf  # from the optimum in standard errors, for a loss that has them
+    is_start: bool = False  # the answer only starts another descent, so the decrement needs no test
 
     @staticmethod
     def of_user(tol: float, max_passes: float = math.inf, prove: bool = False) -> Goal:
@@ -151,6 +153,7 @@ class Descent:
         self.first_value, self.least_decrease, self.idle = math.inf, math.inf, 0
         self.minimum, self.lower_bound, self.floor, self.distance = 0.0, 0.0, 0.0, 0.0
         self.strictness = 1.0  # the share of the goal that the estimate has to meet before the next try at a proof
+        self.proofs = 0  # the tries so far
         self.runaway: Floats | None = None
 
     def run(self, start: Floats, width: float = 0) -> Routine[Solution]:
@@ -183,7 +186,8 @@ class Descent:
             # The step changes the smoothing's slack too, by up to the product of their roots.
             excess = (math.sqrt(max(point.sums.slack, 0)) + math.sqrt(step.decrease)) ** 2
             is_stuck, is_slow = self.idle >= MAX_IDLE, step.decrease > 0.3 * previous
-            if is_stuck or (excess >= 1e-3 * point.exact and (count > 5 or point.exact <= 1e-12 * self.first_value)):
+            is_falling = excess >= 1e-3 * point.exact and (count > 5 or point.exact <= 1e-12 * self.first_value)
+            if is_stuck or is_falling or count % 16 == 15:
                 self._find_floor(point.beta)
             is_close, weakness = self._is_close(point, step, excess), doubts.Weakness()
             is_creeping = is_slow and self.smooth is self.objective and step.decrease < 1e-3 * point.value
@@ -196,9 +200,13 @@ class Descent:
                     previous = math.inf
                     continue
             better, can_narrow = None, self._can_narrow(point, step, is_stuck)
-            if is_close or (is_stuck and not can_narrow):
-                verdict = yield from self._test(point, step, is_slow or is_stuck or is_doubted)
-                is_doubted = verdict is None and self.smooth is self.objective and not self.is_sampled
+            if is_close and not is_stuck and self._is_unsettled(point, step):
+                can_narrow = False
+            elif is_close or (is_stuck and not can_narrow):
+                is_thorough = is_stuck or is_doubted or (is_slow and self.smooth is self.objective)
+                verdict = yield from self._test(point, step, is_thorough)
+                can_narrow &= verdict is not None or is_doubted or is_stuck
+                is_doubted = verdict is None and not self.is_sampled
                 if verdict is None and self.is_sampled:
                     self._sharpen(point, weakness, True)
                     continue
@@ -208,6 +216,8 @@ class Descent:
                         return ROUNDING
                     yield from self._finish(point, verdict, weakness)
                     return None
+                if self.proofs >= MAX_PROOFS:
+                    return UNPROVED
                 better = yield from self._detour(point, verdict)
                 if better is None and is_stuck and not can_narrow:
                     return self._give_up(point, None if weakness.is_hidden else verdict)
@@ -307,10 +317,15 @@ class Descent:
 
     def _can_narrow(self, point: Point, step: Step, is_stuck: bool) -> bool:
         """Say whether the smoothing, and not the distance to its own minimum, is what keeps the gap open."""
-        if point.sums.slack <= max(1e-15 * point.value, 1e-3 * self.floor):
+        if not max(1e-15 * point.value, 1e-3 * self.floor) < point.sums.slack < 100 * (point.value - point.exact):
             return False
         is_ample = point.sums.slack < 0.1 * self.strictness * self._allowed(point)
         return not is_ample and step.decrease < (1 if is_stuck else 0.3) * point.sums.slack
+
+    def _is_unsettled(self, point: Point, step: Step) -> bool:
+        """Say whether rows are still crossing a smoothed corner, so that another step is cheaper than a test."""
+        least = 0.03 * max(point.sums.slack, 0.1 * self.strictness * self._allowed(point))
+        return self.smooth is not self.objective and point.exact > self.floor and step.decrease > least
 
     def _narrowed(self, point: Point) -> Routine[Point]:
         loss = self.smooth.loss
@@ -388,7 +403,10 @@ class Descent:
         # A foreseen gradient holds the Hessian's rounding, and one that was read does not.
         sums = self.known.sums if self.known is not None and self.smooth.loss.quadratic else point.sums
         numbers = self.sample.batch.numbers.shape[1]
-        return doubts.weak_directions(self.smooth, self.hessian, sums, point.beta + step.change, numbers)
+        weakness = doubts.weak_directions(self.smooth, self.hessian, sums, point.beta + step.change, numbers)
+        if self.smooth is self.objective or self.is_factored or weakness.is_hidden or weakness.dependent is None:
+            return weakness
+        return replace(weakness, is_hidden=not doubts.are_dependences(self.sample, self.centring, weakness.dependent))
 
     def _sharpen(self, point: Point, weakness: doubts.Weakness, has_failed: bool) -> bool:
         """Turn to the next better Hessian if this one is in doubt, and say whether there was one."""
@@ -419,12 +437,14 @@ class Descent:
         assert hessian is not None
         if point.exact <= self.floor:
             return _Verdict(point.exact, hessian, (step,))
+        if self.goal.is_start and step.solved:
+            return _Verdict(point.sums.slack + step.decrease, hessian, (step,))
         if why_unprovable(self.objective):  # steps that shrink slowly are crossing a tail, of which they see a part
             excess = (math.sqrt(max(point.sums.slack, 0)) + math.sqrt(step.decrease * (30 if is_thorough else 1))) ** 2
             return _Verdict(excess, hessian, (step,))
         if self.smooth is self.objective and not (self.goal.prove and not loss.quadratic):
             is_seen = self.is_held or self.is_sampled or loss.quadratic
-            if is_seen and doubts.fading(loss, self.sample, point.beta + step.change - hessian.beta) < 0.5:
+            if is_seen and doubts.is_steady(self.smooth, self.sample, hessian, point, step):
                 return _Verdict(self._model_excess(point, hessian, step), hessian, (step,))
             if not self.is_held and not self.is_factored:  # steady rows of the sample may vouch for the Hessian
                 sums = self.sample.run(FrozenDerivatives(self._dual_point(point, (step,))))
@@ -483,6 +503,7 @@ class Descent:
         self.minimum = max(point.exact - verdict.excess, 0.0)
         if not self.goal.prove or point.exact <= self.floor or why_unprovable(self.objective):
             return True
+        self.proofs += 1
         yield from self._prove(point, verdict)
         assert self.best is not None
         if self.best.exact - self.lower_bound <= max(2 * self._allowed(point, leeway=8), self.floor):

@@ -5,14 +5,14 @@ has a test here that is cheap while nothing is amiss:
 
 - The Hessian's own rounding hides a weak direction, such as the difference of two near twins: `weak_directions`.
 - The curvature in some direction belongs to rows that lose it along the step, such as a row with one huge value that
-  is moving into the loss's tail: `fading`, and then `retains` at a dual point.
+  is moving into the loss's tail: `is_steady`, and then `retains` at a dual point.
 - The model itself was not solved to the end: `unsolved_excess`.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -21,7 +21,8 @@ from corefit.arrays import Floats
 from corefit.design.encoded import EncodedBatch
 from corefit.losses.base import Domain, Loss
 from corefit.objective import Objective
-from corefit.solvers.derivatives import Sums
+from corefit.solvers.derivatives import Derivatives, Sums
+from corefit.solvers.gram import Centring
 from corefit.solvers.hessian import DenseHessian, FactoredHessian, Hessian, HessianOperator
 from corefit.solvers.linalg import plus_diagonal
 from corefit.solvers.line_search import Point
@@ -81,6 +82,17 @@ def weak_directions(objective: Objective, hessian: Hessian, sums: Sums, end: Flo
     return Weakness(conditioning, is_hidden, dependent)
 
 
+def are_dependences(sample: EncodedBatch, centring: Centring, directions: Floats) -> bool:
+    """Say whether no row moves along these centred `directions`, whatever its weight and its curvature.
+
+    A heavy row at a narrow corner can outweigh all others so far that the Hessian, and the gradient, lose them.
+    """
+    x = sample.take(np.arange(0, len(sample), len(sample) // 2048 + 1)).x.shifted(centring.centre)
+    factors, count = directions.reshape(x.width + 1, -1), directions.shape[1]
+    shifts, squares = (terms.reshape(-1, count) for terms in (x.matmul(factors), x.squared().matmul(factors**2)))
+    return bool((np.abs(shifts).max(axis=0) <= 1e-3 * np.sqrt(squares.max(axis=0))).all())
+
+
 def _moving(objective: Objective, end: Floats) -> np.ndarray:
     """Return the entries that neither a corner of the penalty nor the lack of an intercept holds at 0."""
     free = objective.free(end)
@@ -104,11 +116,30 @@ def fading(loss: Loss, sample: EncodedBatch, change: Floats) -> float:
     """Bound the logarithm of the factor by which any row's curvature changes when the parameters do."""
     if loss.quadratic:
         return 0.0
-    rate = CURVATURE_RATES.get(loss.link_name or "")
-    if rate is None:
-        return math.inf
-    shifts = sample.x.matmul(change)
-    return rate * float(max(shifts.max(), -shifts.min()))
+    return float(_fadings(loss, sample, change).max()) if loss.link_name in CURVATURE_RATES else math.inf
+
+
+def _fadings(loss: Loss, sample: EncodedBatch, change: Floats) -> Floats:
+    return CURVATURE_RATES[loss.link_name or ""] * np.abs(sample.x.matmul(change)).max(axis=1)
+
+
+def is_steady(objective: Objective, sample: EncodedBatch, hessian: Hessian, point: Point, step: Step) -> bool:
+    """Say whether the sample's rows keep their curvature along the step, but for a few that `hessian` can spare."""
+    loss, end = objective.loss, point.beta + step.change
+    if loss.quadratic:
+        return True
+    if loss.link_name in CURVATURE_RATES:
+        is_kept = _fadings(loss, sample, end - hessian.beta) < 0.5
+    else:  # a step may end just where a row's curvature does, so this looks as far again
+        first, last = (loss.derivatives(sample.y, sample.linear(at))[1] for at in (hessian.beta, end + step.change))
+        is_kept = (last >= 0.6 * first).all(axis=1)
+    moved = np.flatnonzero(~is_kept)
+    if not len(moved) or len(moved) > len(sample) / 4 or not isinstance(hessian, DenseHessian):
+        return not len(moved)
+    gram = sample.take(moved).run(Derivatives(loss, hessian.beta, hessian.centring)).gram
+    matrix = None if gram is None else gram.matrix()
+    assert matrix is not None
+    return retains(0.75, objective, hessian, replace(hessian, matrix=hessian.matrix - matrix), point, step)
 
 
 def retains(share: float, objective: Objective, whole: Hessian, part: Hessian, point: Point, step: Step) -> bool:

@@ -52,7 +52,7 @@ def solve(objective: Objective, block: EncodedBatch, tol: float = 1e-10, start: 
 
 def sample_goal(block: EncodedBatch, tol: float) -> Goal:
     """No weighted sample is calibrated along very weak directions, so a small gain there may be luck."""
-    return Goal(tol, chance=0 if block.batch.weights is None else 20 / len(block))
+    return Goal(tol, chance=0 if block.batch.weights is None else 20 / len(block), is_start=tol >= 1e-3)
 
 
 def solve_to(
