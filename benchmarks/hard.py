@@ -46,12 +46,17 @@ def plan_of(seed: int, problem: HardProblem) -> Iterator[None]:
         yield
 
 
-def _fitted(problem: HardProblem, x: Any, **options: Any) -> tuple[corefit.Model, np.ndarray, str]:
+def _fitted(
+    problem: HardProblem, x: Any, as_path: bool = False, **options: Any
+) -> tuple[corefit.Model, np.ndarray, str]:
     """Return the model, its parameters and its warnings."""
     settings = {name: getattr(problem, name) for name in ("loss", "penalty", "alpha", "weights", "offset")}
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        model = corefit.fit(x, problem.y, **settings, **options)
+        if as_path:
+            settings["alpha"] = [100 * problem.alpha, problem.alpha]
+        model = (corefit.fit_path if as_path else corefit.fit)(x, problem.y, **settings, **options)
+    model = model[-1] if as_path else model
     beta = np.vstack([np.atleast_2d(model.coef).T, np.atleast_1d(model.intercept)])
     return model, beta, " ".join(str(one.message) for one in said)
 
@@ -59,13 +64,14 @@ def _fitted(problem: HardProblem, x: Any, **options: Any) -> tuple[corefit.Model
 def judge(seed: int) -> dict[str, str]:
     """Return the columns that this problem counts in, each with its details.
 
-    Every problem is fitted at the default `tol`. Half are also fitted with a proof, and in the other half `evaluate`
-    measures and bounds the gap of a rough fit.
+    Every problem is fitted at the default `tol`, some as the end of a path. Half are also fitted with a proof, and in
+    the other half `evaluate` measures and bounds the gap of a rough fit.
     """
-    problem, proves = hard_problem(seed), np.random.default_rng([seed, 2]).random() < 0.5
+    problem, draws = hard_problem(seed), np.random.default_rng([seed, 2]).random(2)
+    proves, as_path = draws[0] < 0.5, bool(draws[1] < 0.25) and problem.alpha > 0
     x = sparse.csr_array(problem.x) if problem.kind == "sparse" else problem.x
     with plan_of(seed, problem):
-        model, beta, said = _fitted(problem, x, seed=seed)
+        model, beta, said = _fitted(problem, x, as_path, seed=seed)
         other, other_beta, said_of_other = _fitted(problem, x, seed=seed + 1, prove=proves, tol=TOL if proves else 0.1)
         with warnings.catch_warnings(action="ignore"):
             rows = {"weights": problem.weights, "offset": problem.offset}
@@ -88,7 +94,8 @@ def judge(seed: int) -> dict[str, str]:
         "judge as good": min(theirs, default=np.inf) <= TOL,
     }
     details = (
-        f"{problem.kind}, {problem.loss}, {problem.alpha:g} {problem.penalty}: gap {model.gap:.1e} for {truth:.1e}; "
+        f"{problem.kind}, {problem.loss}, {problem.alpha:g} {problem.penalty}{', path' * as_path}: "
+        f"gap {model.gap:.1e} for {truth:.1e}; "
         f"{'proof' if proves else 'evaluate'} {check.gap:.1e}, at most {bound:.1e}, for {other_truth:.1e}"
     )
     return {column: details for column, holds in found.items() if holds}

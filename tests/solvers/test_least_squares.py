@@ -69,6 +69,18 @@ def test_dependent_columns_give_the_minimum_norm(shape, alpha, route):
     assert np.abs(model.coef - shortest).max() < 1e-6 * np.abs(shortest).max()
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("alpha", [0, 1e-10, 1e-3])
+def test_the_minimum_norm_with_too_many_columns_for_a_stored_hessian(alpha, standardize):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(30, 2500)) * random.uniform(0.5, 5, 2500), random.normal(size=30)
+    units = x.std(axis=0) if standardize else 1
+    rows = (x - x.mean(axis=0)) / units
+    shortest = rows.T @ np.linalg.solve(rows @ rows.T + alpha * np.eye(30) + 1, y - y.mean()) / units
+    model = corefit.fit(x, y, alpha=alpha, standardize=standardize)
+    assert np.abs(model.coef - shortest).max() < 1e-6 * np.abs(shortest).max()
+
+
 def test_a_lasso_with_too_many_columns_for_a_stored_hessian():
     random = np.random.default_rng(0)
     x = random.normal(size=(40, 1200))

@@ -184,7 +184,7 @@ class HessianOperator:
 
     def apply(self, vector: Floats) -> Floats:
         product = self.rows.run(self.product(self.centring.raw_step(vector)))
-        return self.centring.centred_gradient(product) + (self.gram.floor(self.centring) + self._damping) * vector
+        return self.centring.centred_gradient(product) + self.gram.floor(self.centring) * vector
 
     @property
     def _damping(self) -> Floats:
@@ -197,7 +197,7 @@ class HessianOperator:
         preconditioner = preconditioner_of(self.gram, pinned, self.centring, self.fit_intercept)
 
         def system(vector: Floats) -> Floats:
-            return free * (self.apply(vector) + ridge * vector + spike * np.vdot(spike, vector))
+            return free * (self.apply(vector) + (ridge + self._damping) * vector + spike * np.vdot(spike, vector))
 
         return conjugate_gradient(system, lambda vector: free * preconditioner.solve(vector), free * rhs, 0.02, 200)
 

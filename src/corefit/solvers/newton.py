@@ -8,15 +8,19 @@ import numpy as np
 
 from corefit.arrays import Floats
 from corefit.design.encoded import EncodedBatch, Rows
+from corefit.design.reference import design_of
 from corefit.losses.kinked import NonSmoothLoss, SmoothedLoss
 from corefit.losses.margin import Logistic
 from corefit.objective import Objective
-from corefit.solvers.descent import Descent, Goal, Solution, broad_width, null_beta
-from corefit.solvers.hessian import Hessian
+from corefit.solvers.descent import FEW_ROWS, MAX_ROOT_CELLS, Descent, Goal, Solution, broad_width, null_beta
+from corefit.solvers.gram import Centring, Gram
+from corefit.solvers.hessian import DEPENDENT, Hessian
 from corefit.solvers.line_search import Point
 from corefit.solvers.lockstep import Budget, in_lockstep
 
 __all__ = ["Goal", "Solution", "broad_width", "minimise", "null_beta", "resume", "sample_goal", "solve", "solve_to"]
+
+FAINT = 1e-4  # an alpha below this leaves conjugate gradients slower than a decomposition of a wide table
 
 
 def minimise(
@@ -60,12 +64,37 @@ def solve_to(
 ) -> Solution:
     """Fit rows in memory. For a loss that is not convex, return the best of the local minima from several starts."""
     if objective.loss.convex:
-        starts = [_rough(objective, block) if start is None else start]
+        in_span = _in_row_span(objective, block, goal) if known is None else None
+        starts = [in_span if in_span is not None else _rough(objective, block) if start is None else start]
     else:
         starts = ([] if start is None else [start]) + _scattered(objective, block)
     return min(
         (minimise(objective, block, block, beta, goal, known=known) for beta in starts), key=lambda found: found.value
     )
+
+
+def _in_row_span(objective: Objective, block: EncodedBatch, goal: Goal) -> Floats | None:
+    """Return the fit of a table that is too wide for a stored Hessian, where its few rows make that a small problem.
+
+    Under `l2` or no penalty, the shortest coefficients are a combination of the rows. Conjugate gradients stray from
+    those, and a faint penalty does not bring them back.
+    """
+    (rows, outputs), width = block.y.shape, block.x.width
+    is_small = rows < width and rows * width <= MAX_ROOT_CELLS and Gram.has_matrix(rows + 1, outputs)
+    is_worthwhile = rows <= FEW_ROWS or objective.alpha < FAINT
+    if Gram.has_matrix(width + 1, outputs) or not (objective.prefers_least_norm and is_small and is_worthwhile):
+        return None
+    features = block.x.widened().toarray()
+    centre = features.mean(axis=0) * objective.fit_intercept
+    scaled = (features - centre) / objective.units.T
+    if not np.isfinite(scaled).all():
+        return None
+    left, sizes, right = np.linalg.svd(scaled, full_matrices=False)
+    rank = max(int(np.count_nonzero(sizes > DEPENDENT * sizes[0])), 1)
+    numbers = left[:, :rank] * sizes[:rank]
+    small = EncodedBatch(design_of(numbers), block.y, replace(block.batch, numbers=numbers, categories=()))
+    found = solve_to(replace(objective, scales=None), small, replace(goal, tol=goal.tol / 100, prove=False)).beta
+    return Centring(centre).raw_step(np.vstack([right[:rank].T @ found[:-1] / objective.units, found[-1]]))
 
 
 def _rough(objective: Objective, block: EncodedBatch) -> Floats:
