@@ -340,3 +340,17 @@ def test_a_few_dominant_weights_are_warned_of_even_after_a_checkpoint(tmp_path):
     stream.update(x[:2], y[:2], weights=[1e12, 1e12]).save(tmp_path / "stream.zip")
     with pytest.warns(corefit.CorefitWarning, match="10 rows hold 100% of the stream's weight"):
         corefit.Stream.load(tmp_path / "stream.zip").coreset()
+
+
+@pytest.mark.filterwarnings("ignore:10 rows hold")
+def test_a_dominant_weight_keeps_later_rows_however_they_are_batched():
+    random = np.random.default_rng(0)
+    x, weights = random.standard_normal((12_000, 3)), np.ones(12_000)
+    y = random.poisson(np.exp(x[:, 0] / 2)).astype(float)
+    weights[[100, 11_000]], y[[100, 11_000]] = 1e12, [0, 1]
+    whole, pieces = (Stream(loss="poisson", size=150, seed=0) for _ in range(2))
+    whole.update(x, y, weights=weights)
+    for rows in np.array_split(np.arange(len(y)), 7):
+        pieces.update(x[rows], y[rows], weights=weights[rows])
+    assert_same(whole.coreset(), pieces.coreset())
+    assert corefit.evaluate(whole.coreset().fit(), x, y, weights=weights, prove=True).gap_bound < 1e-3

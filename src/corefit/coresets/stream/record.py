@@ -39,7 +39,7 @@ class Sketch:
     anchors: tuple[Floats, ...] = ()
     epsilons: tuple[float | None, ...] = ()  # at each height, the worst of its reductions; None: not proved
     losses: tuple[str, ...] = ()  # those that the reductions were made for
-    heaviest: tuple[float, ...] = ()  # the few largest weights of any rows
+    heaviest: tuple[float, ...] = ()  # the few largest weights in the whole chunks
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,11 @@ from corefit.design.draws import Draws
 from corefit.design.problem import Problem
 from corefit.design.summary import DataSummary
 from corefit.errors import CorefitError, warn
-from corefit.plan import reservoir_size
+from corefit.plan import SAMPLE_CELLS, reservoir_size
 
 LOOSE_PIECES = 64  # more pending batches than this are joined
 FEW = 10  # this many rows dominate a stream if they hold over half of its weight
+GROWTH = 16  # of the reservoir while they do, since the next such row may move the optimum anywhere
 
 
 def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Mapping[str, int]) -> Sketch:
@@ -34,7 +35,7 @@ def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Ma
     seen = _added(sketch.seen, DataSummary.of(rows, _most_labels(sketch, plan), skipped, missing), sketch, plan)
     if seen.weight > 0:
         settled_so_far(plan.settings, sketch.spec, seen)  # a third class is refused with its batch, not a chunk later
-    sketch, done = replace(sketch, seen=seen, heaviest=_heaviest(sketch, rows)), 0
+    sketch, done = replace(sketch, seen=seen), 0
     while done < len(rows):
         wanted = 2 * _room(sketch, plan) - sum(map(len, sketch.pending))
         piece = in_form(rows.take(np.arange(done, min(done + wanted, len(rows)))), sketch.spec)
@@ -45,16 +46,16 @@ def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Ma
     return sketch
 
 
-def _heaviest(sketch: Sketch, rows: RawBatch) -> tuple[float, ...]:
-    weights = np.ones(min(len(rows), FEW)) if rows.weights is None else rows.weights
+def _heaviest(sketch: Sketch, rows: RawBatch | None) -> tuple[float, ...]:
+    weights = () if rows is None or rows.weights is None else rows.weights
     return tuple(np.sort(np.append(sketch.heaviest, weights))[-FEW:].tolist())
 
 
-def _warn_of_dominant_rows(sketch: Sketch, weight: float) -> None:
+def _warn_of_dominant_rows(heaviest: Sequence[float], weight: float) -> None:
     """One late and heavy row can move the optimum far from where the earlier rows were calibrated."""
-    if sum(sketch.heaviest) > weight / 2:
+    if sum(heaviest) > weight / 2:
         warn(
-            f"{FEW} rows hold {sum(sketch.heaviest) / weight:.0%} of the stream's weight. Rows that came before them "
+            f"{FEW} rows hold {sum(heaviest) / weight:.0%} of the stream's weight. Rows that came before them "
             "were chosen for another optimum, so the coreset may be poor. Use build on a file, which reads the rows "
             "twice, or check the fit with evaluate."
         )
@@ -79,7 +80,7 @@ def selection(sketch: Sketch, plan: Plan) -> tuple[Problem, Selection]:
     else:
         guarantee = method.standing_guarantee
         if sketch.chunks:
-            _warn_of_dominant_rows(sketch, summary.weight)
+            _warn_of_dominant_rows(_heaviest(sketch, rest), summary.weight)
     return problem, Selection(class_weighted(shrunk.rows, problem), method.recorded_name, guarantee)
 
 
@@ -109,7 +110,11 @@ def _room(sketch: Sketch, plan: Plan) -> int:
         parameters = len(spec.numeric) + 1
     else:
         parameters = settled_so_far(plan.settings, spec, summary).parameters
-    return reservoir_size(plan.request.rows(parameters), parameters)
+    room = reservoir_size(plan.request.rows(parameters), parameters)
+    is_dominated = summary is not None and sum(sketch.heaviest) > summary.weight / 2
+    if not is_dominated or method_for(plan.method).standing_guarantee is None:
+        return room
+    return max(room, min(GROWTH * room, SAMPLE_CELLS // parameters))
 
 
 def _closed(sketch: Sketch, plan: Plan) -> tuple[DataSummary | None, RawBatch | None]:
@@ -133,7 +138,7 @@ def _joined(batches: Sequence[RawBatch | None]) -> RawBatch:
 def _with_chunk(sketch: Sketch, plan: Plan) -> Sketch:
     summary, chunk = _closed(sketch, plan)
     assert summary is not None and chunk is not None
-    sketch = replace(sketch, absorbed=summary, pending=())
+    sketch = replace(sketch, absorbed=summary, pending=(), heaviest=_heaviest(sketch, chunk))
     if not len(chunk):
         return sketch
     problem, room = settled_so_far(plan.settings, sketch.spec, summary), _room(sketch, plan)
