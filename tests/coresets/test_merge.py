@@ -186,3 +186,16 @@ def test_no_proof_survives_a_change_of_loss():
     days = [day(1), day(2).replace({"late": {"no": "cancelled"}})]
     merged = merge([build(rows, "late", method="sensitivity", size=50, seed=0) for rows in days])
     assert merged.loss == "multinomial" and "Nothing is proved, since the loss changes" in merged.guarantee
+
+
+def test_a_column_of_integers_merges_with_one_of_doubles_unless_an_expression_tells_them_apart():
+    days = [day(number).assign(bay=np.arange(300, dtype=dtype) % 3) for number, dtype in ((1, int), (2, float))]
+
+    def merged(expression):
+        return merge([build(Table(rows, derive={"place": expression}, exclude=["bay"]), "late") for rows in days])
+
+    with pytest.raises(CorefitError, match="'bay' held integers in one input"):
+        merged("'k' || bay")
+    places = [name for name in merged("'k' || bay::BIGINT").features if name.startswith("place")]
+    assert places == ["place=k0", "place=k1", "place=k2"]
+    assert len(merged("sqrt(bay)")) == 600

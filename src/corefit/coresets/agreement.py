@@ -162,7 +162,17 @@ def aligned(rows: RawBatch, summary: DataSummary, own: ColumnSpec, wanted: Colum
     """A numeric feature that `own` lacks is 0 in every row."""
     if own.version != wanted.version:
         rows, summary = _renamed(rows, summary, wanted.version)
-        _require_same_values(rows, replace(own, version=wanted.version, kinds=wanted.kinds))
+        if not _reads_alike(rows, replace(own, version=wanted.version, kinds=wanted.kinds)):
+            raise CorefitError(
+                f"One input is in version {wanted.version} of the format, in which expressions saw every number as "
+                "DOUBLE, and these expressions give other values now. Build that input again to merge it."
+            )
+    mixed = sorted({*own.integers} & {*wanted.doubles} | {*own.doubles} & {*wanted.integers})
+    if mixed and not _reads_alike(rows, replace(own, integers=wanted.integers, doubles=wanted.doubles)):
+        raise CorefitError(
+            f"The column {mixed[0]!r} held integers in one input and DOUBLE in another, and an expression tells them "
+            "apart, as 3 and 3.0. Cast it in the expression, with ::DOUBLE or ::BIGINT, and build both again."
+        )
     place = {name: at for at, name in enumerate(wanted.numeric)}
     columns, width = np.array([place[name] for name in own.numeric], int), len(wanted.numeric)
     order = [own.categorical.index(name) for name in wanted.categorical]
@@ -209,23 +219,19 @@ def _renamed(rows: RawBatch, summary: DataSummary, version: int) -> tuple[RawBat
     )
 
 
-def _require_same_values(rows: RawBatch, older: ColumnSpec) -> None:
-    """Refuse rows to which the expressions of an `older` version would have given other values."""
+def _reads_alike(rows: RawBatch, other: ColumnSpec) -> bool:
+    """Say whether the expressions would have given these rows the same values under the `other` spec."""
     from corefit.io.layout import lay_out
 
-    if rows.rows is None or not lay_out(older).formulas:
-        return
+    if rows.rows is None or not lay_out(other).formulas:
+        return True
     with suppress(CorefitError):
-        again = batch_from_rows(rows.rows, older, rows.source, rows.position)
+        again = batch_from_rows(rows.rows, other, rows.source, rows.position)
         pairs = [(rows.numbers, again.numbers), (rows.target, again.target), (rows.offset, again.offset)]
         pairs += zip(rows.categories, again.categories, strict=True)
         # A role that was an array is not among the columns, and no expression gave it.
-        if all(other is None or _are_equal(one, other) for one, other in pairs):
-            return
-    raise CorefitError(
-        f"One input is in version {older.version} of the format, in which expressions saw every number as DOUBLE, and "
-        "these expressions give other values now. Build that input again to merge it."
-    )
+        return all(second is None or _are_equal(first, second) for first, second in pairs)
+    return False
 
 
 def _are_equal(one: Any, other: Any) -> bool:
