@@ -279,3 +279,12 @@ def test_a_year_that_names_a_column_is_not_taken_for_a_number_in_silence(read):
 def test_an_embedding_of_half_floats_serves_expressions(read):
     rows = {"emb": np.array([[0.5, 1], [2.5, 3]], np.float16), "x": [0.5, 1.5]}
     assert read(Table(rows, derive={"first": "emb[1]"}))["first"] == [0.5, 2.5]
+
+
+def test_complex_numbers_are_left_out_with_a_word_and_their_parts_can_be_derived():
+    x = np.random.default_rng(0).standard_normal((3, 60))
+    rows = pd.DataFrame({"a": x[0], "c": x[1] + 1j * x[2], "y": x[0] + 2 * x[2]})
+    with pytest.warns(CorefitWarning, match="left out 'c'"):
+        assert corefit.fit(rows, "y").features == ("a",)
+    model = corefit.fit(Table(rows, derive={"part": "c.imag"}), "y", alpha=0)
+    np.testing.assert_allclose(model.coef, [1, 2])

@@ -172,6 +172,8 @@ def _inferred(values: Any) -> Any:
     """Arrow's reading of a column, or its cells as text if they are of mixed or foreign types."""
     if isinstance(values, np.ndarray) and values.ndim > 1:
         values = values.tolist()
+    if getattr(getattr(values, "dtype", None), "kind", None) == "c":
+        return pa.StructArray.from_arrays([np.real(values), np.imag(values)], ["real", "imag"])
     try:
         array = pa.array(values, from_pandas=True)
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
