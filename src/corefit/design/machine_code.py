@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import Any
 
 import llvmlite
@@ -85,11 +85,16 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, code: bytes) -> None:
     """Keep the code if the folder can be written. In a read-only container each process compiles for itself."""
     with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_folder(path.parent)
         with NamedTemporaryFile(dir=path.parent, delete=False) as draft:
             draft.write(_digest(path, code) + code)
-        Path(draft.name).chmod(0o644)  # an image is often built by one user and run by another
+        Path(draft.name).chmod(0o644)
         Path(draft.name).replace(path)
+
+
+def _make_folder(folder: Path) -> None:
+    """Only its owner may write it, but all may read it: an image is often built by one user and run by another."""
+    folder.mkdir(mode=0o755, parents=True, exist_ok=True)
 
 
 def _digest(path: Path, code: bytes) -> bytes:
@@ -141,7 +146,15 @@ def _through_numba(kernel: Callable[..., None], dtype: str) -> tuple[str, str]:
 
 @cache
 def _announce() -> None:
+    folder = cache_folder()
+    try:
+        _make_folder(folder)
+        TemporaryFile(dir=folder).close()
+        fate = f"they are kept in {folder}"
+    except OSError:
+        fate = (
+            f"every process will do it again, since {folder} cannot be written. Set NUMBA_CACHE_DIR to another folder"
+        )
     logging.getLogger("corefit").warning(
-        "corefit is compiling its loops for this processor. That takes a few seconds, and they are kept in %s.",
-        cache_folder(),
+        "corefit is compiling its loops for this processor. That takes a few seconds, and %s.", fate
     )

@@ -96,11 +96,15 @@ class _Vectors:
         return self._intrinsic("sqrt", x)
 
     def maximum(self, x: Any, bound: Any) -> Any:
-        """A NaN in x stays."""
-        return self.ir.select(self.ir.fcmp_ordered("<", x, bound), bound, x)
+        return self._bounded("<", x, bound)
 
     def minimum(self, x: Any, bound: Any) -> Any:
-        return self.ir.select(self.ir.fcmp_ordered(">", x, bound), bound, x)
+        return self._bounded(">", x, bound)
+
+    def _bounded(self, beyond: str, x: Any, bound: Any) -> Any:
+        """Return the bound where x is `beyond` it, and else x. A NaN in either stays, as in NumPy."""
+        ir = self.ir
+        return ir.select(ir.or_(ir.fcmp_ordered(beyond, x, bound), ir.fcmp_unordered("uno", bound, bound)), bound, x)
 
     def exp(self, x: Any) -> Any:
         """eˣ = 2ᵏ·eʳ, with |r| ≤ ln(2)/2."""
