@@ -58,6 +58,10 @@ class Shape:
     is_in_pilot: bool = False  # the survey kept every row
     is_scored: bool = False  # the survey made the scoring pass too
 
+    def __str__(self) -> str:
+        rows = f"{self.rows:,} {'sparse ' * self.is_sparse}rows"
+        return f"{rows} of {self.row_cells:,.0f} stored values, {self.parameters:,} parameters"
+
     @property
     def cells(self) -> float:
         return self.rows * self.row_cells

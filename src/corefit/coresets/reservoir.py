@@ -110,6 +110,8 @@ def _survey_while_scoring(aim: Aim, scanner: Scanner, settings: Settings, draws:
     spec = scanner.reading.spec
     if spec.missing == "mean" or (spec.weights is not None and settings.class_weight is not None):
         return None
+    if settings.standardize and not settings.fit_intercept:  # the pass would not centre, and its squares could cancel
+        return None
     summary, pilot = summary_and_pilot(scanner, settings, draws, reads_numbers=False)
     if pilot is None or summary.skipped or not np.isfinite(pilot.numbers.sum()):
         return None
@@ -154,9 +156,8 @@ def _score(
     if not (np.abs(scored.gradients) < largest).all():
         return None, None
     rows, chances = scored.sample.finish(size)
-    return Reservoir(
-        objectives, least, context.block(rows), chances, fits, scored.gradients, class_totals
-    ), scored.moments
+    reservoir = Reservoir(objectives, least, context.block(rows), chances, fits, scored.gradients, class_totals)
+    return reservoir, scored.moments
 
 
 def _pilot_gap(context: FitContext, fit: Importance) -> float:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from corefit.arrays import Array, Floats, Integers, namespace, to_device_of, to_host
 from corefit.design.columns import Columns, as_array
+from corefit.errors import CorefitError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -146,6 +147,16 @@ def sparse_rows(matrix: sparse.csr_array, index: Integers | slice) -> sparse.csr
     starts = matrix.indptr[start : stop + 1]
     data, columns = (np.asarray(memoryview(whole[starts[0] : starts[-1]])) for whole in (matrix.data, matrix.indices))
     return sparse.csr_array((data, columns, starts - starts[0]), shape=(stop - start, matrix.shape[1]))
+
+
+def require_columns_in_range(matrix: sparse.csr_array) -> None:
+    """Refuse a matrix whose products would leave their memory. SciPy builds one without a check, and no loop checks."""
+    unsigned = matrix.indices[: matrix.nnz].view(f"u{matrix.indices.itemsize}")  # so a negative index is a large one
+    if len(unsigned) and unsigned.max() >= matrix.shape[1]:
+        raise CorefitError(
+            f"The sparse matrix has {matrix.shape[1]:,} columns, but holds a column index outside them. "
+            "Build it again with the right shape, and with indices that count from 0."
+        )
 
 
 def _rows_at(column: Any, index: Any) -> Any:

@@ -290,7 +290,7 @@ def _readable(array: np.ndarray) -> tuple[np.ndarray, str]:
     """Return the array as kernels can read it, copied only if its type or layout is unusual, and its type's name."""
     name = _TYPES.get(array.dtype)
     if name is None or not array.flags.aligned or any(stride % array.itemsize for stride in array.strides):
-        return array.astype(np.float64), "float64"
+        return array.astype(np.float64, order="C"), "float64"
     return array, name
 
 

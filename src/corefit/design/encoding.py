@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from corefit.arrays import Array, Integers, is_device_array, namespace, to_device_of
 from corefit.design.batch import Factor, RawBatch
@@ -109,9 +108,6 @@ class Encoding:
     def features(self, batch: RawBatch, compiled: bool = False) -> tuple[Design, tuple[Codes, ...]]:
         """Return the batch's design, and its categories."""
         numbers, fill = batch.numbers, None if self.fill is None else np.array(self.fill)
-        if sparse.issparse(numbers) and fill is not None:
-            data = np.where(np.isnan(numbers.data), fill[numbers.indices], numbers.data)
-            numbers, fill = sparse.csr_array((data, numbers.indices, numbers.indptr), numbers.shape), None
         codes, first = [], numbers.shape[1]
         for category, factor in zip(self.categories, batch.categories, strict=True):
             codes.append(category.codes(factor, first))

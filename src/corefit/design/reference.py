@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from corefit.arrays import Array, Floats, Integers, is_device_array, namespace, to_device_of, to_host, total
-from corefit.design.batch import sparse_rows
+from corefit.design.batch import require_columns_in_range, sparse_rows
 from corefit.design.columns import Codes, as_array
 from corefit.design.matrix import Design, DiagonalNorm, FusedPass, FusedSums, RowInputs, RowNorm
 
@@ -28,6 +28,11 @@ def design_of(
 ) -> Design:
     """Return the design of numbers whose NaNs stand for `fill`, and of categories, as `width` features in all."""
     width = numbers.shape[1] if width is None else width
+    if sparse.issparse(numbers):
+        require_columns_in_range(numbers)
+        if fill is not None:
+            data = np.where(np.isnan(numbers.data), fill[numbers.indices], numbers.data)
+            numbers, fill = sparse.csr_array((data, numbers.indices, numbers.indptr), numbers.shape), None
     if compiled and not is_device_array(numbers):
         from corefit.design.compiled import CompiledDesign  # a small table never loads LLVM
 
@@ -57,7 +62,6 @@ class ArrayDesign:
 
     dense: Array  # n × a, where a may be 0
     coded: sparse.csr_array | None = None
-
     is_sparse: bool = False  # `coded` is the input's own matrix
 
     @staticmethod

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from corefit.arrays import Array, Floats, is_device_array, namespace, to_device_of, to_host, total
-from corefit.design.batch import Factor, RawBatch
+from corefit.design.batch import Factor, RawBatch, require_columns_in_range
 from corefit.design.columns import Codes, as_array
 from corefit.design.reference import design_of
 
@@ -38,7 +38,7 @@ class Moments:
         columns = as_array(columns)
         xp = namespace(columns)
         factors = xp.ones(count, dtype=xp.float64, device=columns.device) if weights is None else weights
-        origin = xp.astype(columns[0, :], xp.float64)  # keeps the squares exact when the mean dwarfs the spread
+        origin = xp.astype(columns[_origin_row(weights), :], xp.float64)
         deviations = columns - origin if xp is np else xp.astype(columns, xp.float64) - origin
         sums = to_host(factors @ deviations)
         if np.isnan(sums).any() and bool(xp.any(xp.isnan(columns))):
@@ -70,7 +70,16 @@ class Moments:
         return bool(means.all() and np.allclose(self.weight, other.weight, rtol=1e-7, atol=0))
 
 
+def _origin_row(weights: Array | None) -> int:
+    """Return a row to measure deviations from, so that their squares stay exact when the mean dwarfs the spread.
+
+    The heaviest row cannot lie far from the mean without widening the spread too. A light one could hold anything.
+    """
+    return 0 if weights is None else int(namespace(weights).argmax(weights))
+
+
 def _sparse_moments(columns: Any, weights: Floats, mass: float) -> Moments:
+    require_columns_in_range(columns)
     sums = columns.T @ weights
     squared = sparse.csr_array((np.square(columns.data, dtype=float), columns.indices, columns.indptr), columns.shape)
     return Moments(np.full(len(sums), mass), sums / mass, np.maximum(squared.T @ weights - sums**2 / mass, 0))
@@ -171,7 +180,8 @@ def _compiled_sums(batch: RawBatch) -> tuple[Moments, tuple[dict[str, float], ..
         return _sums(batch)
     firsts = np.cumsum([width, *(len(factor.levels) for factor in batch.categories)]).tolist()
     codes = tuple(Codes(f.codes, np.arange(*firsts[at : at + 2])) for at, f in enumerate(batch.categories))
-    origin = np.zeros(width) if sparse.issparse(numbers) else np.nan_to_num(numbers[np.zeros(1, int)][0].astype(float))
+    row = np.array([_origin_row(weights)])
+    origin = np.zeros(width) if sparse.issparse(numbers) else np.nan_to_num(numbers[row][0].astype(float))
     x = design_of(numbers, codes, firsts[-1], compiled=True).shifted(origin)
     ones = np.broadcast_to(1.0, (len(batch), 1))
     sums, squares = (own[:, 0] for own in x.power_sums(ones if weights is None else weights[:, None]))
