@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import corefit
+from corefit import plan
 from corefit.arrays import to_host
 from corefit.io import matrices
 
@@ -23,7 +24,9 @@ def test_the_numbers_that_leave_the_device_do_not_grow_with_the_rows(put_strict,
         X[5, 0] = np.nan
         moved.append(0)
         target = np.where(y, "a", "b") if task == "text" else put_strict(y)
-        work(corefit.Table(put_strict(X), missing="mean"), target, weights=put_strict(w), seed=0)
+        # Otherwise the larger fit takes a reservoir of up to four times the rows, in the hope of saving a read.
+        with plan.forced(reservoir_gap=plan.RESERVOIR_GAP):
+            work(corefit.Table(put_strict(X), missing="mean"), target, weights=put_strict(w), seed=0)
     assert 0 < moved[1] < 1.1 * moved[0]
 
 
