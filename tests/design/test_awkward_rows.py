@@ -6,7 +6,9 @@ from scipy import sparse
 
 import corefit
 from corefit import plan
+from corefit.design.batch import RawBatch
 from corefit.design.reference import design_of
+from corefit.design.summary import DataSummary
 
 
 def standardized_ridge(x, y, weights, alpha, fit_intercept):
@@ -63,3 +65,16 @@ def test_one_unaligned_row_that_is_repeated_is_read_by_rows():
     row[:] = [1, 2, 3, 4, 5]
     x, beta = np.broadcast_to(row, (9, 5)), np.arange(6.0)[:, None]
     np.testing.assert_allclose(design_of(x, compiled=True).matmul(beta), x @ beta[:-1] + beta[-1])
+
+
+def test_a_row_index_outside_a_matrix_of_columns_is_refused():
+    x = sparse.csc_array(([1.0, 2.0], [0, 10**8], [0, 1, 2]), shape=(4, 2))
+    with pytest.raises(corefit.CorefitError, match="4 rows, but holds a row index"):
+        corefit.fit(x, np.arange(4.0), loss="squared")
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_sparse_column_far_from_zero_keeps_its_spread(compiled):
+    x = np.random.default_rng(0).standard_normal((500, 2)) + np.array([0, 1.7e9])
+    batch = RawBatch(sparse.csr_array(x), (), None, None, None, 0, range(len(x)))
+    np.testing.assert_allclose(DataSummary.of(batch, 0, compiled=compiled).deviations, x.std(axis=0), rtol=1e-6)

@@ -149,12 +149,13 @@ def sparse_rows(matrix: sparse.csr_array, index: Integers | slice) -> sparse.csr
     return sparse.csr_array((data, columns, starts - starts[0]), shape=(stop - start, matrix.shape[1]))
 
 
-def require_columns_in_range(matrix: sparse.csr_array) -> None:
+def require_indices_in_range(matrix: sparse.csr_array | sparse.csc_array) -> None:
     """Refuse a matrix whose products would leave their memory. SciPy builds one without a check, and no loop checks."""
     unsigned = matrix.indices[: matrix.nnz].view(f"u{matrix.indices.itemsize}")  # so a negative index is a large one
-    if len(unsigned) and unsigned.max() >= matrix.shape[1]:
+    axis, count = ("row", matrix.shape[0]) if matrix.format == "csc" else ("column", matrix.shape[1])
+    if len(unsigned) and unsigned.max() >= count:
         raise CorefitError(
-            f"The sparse matrix has {matrix.shape[1]:,} columns, but holds a column index outside them. "
+            f"The sparse matrix has {count:,} {axis}s, but holds a {axis} index outside them. "
             "Build it again with the right shape, and with indices that count from 0."
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from corefit.arrays import Array, Floats, Integers, is_device_array, namespace, to_device_of, to_host, total
-from corefit.design.batch import require_columns_in_range, sparse_rows
+from corefit.design.batch import require_indices_in_range, sparse_rows
 from corefit.design.columns import Codes, as_array
 from corefit.design.matrix import Design, DiagonalNorm, FusedPass, FusedSums, RowInputs, RowNorm
 
@@ -29,7 +29,7 @@ def design_of(
     """Return the design of numbers whose NaNs stand for `fill`, and of categories, as `width` features in all."""
     width = numbers.shape[1] if width is None else width
     if sparse.issparse(numbers):
-        require_columns_in_range(numbers)
+        require_indices_in_range(numbers)
         if fill is not None:
             data = np.where(np.isnan(numbers.data), fill[numbers.indices], numbers.data)
             numbers, fill = sparse.csr_array((data, numbers.indices, numbers.indptr), numbers.shape), None

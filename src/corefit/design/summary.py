@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from scipy import sparse
 
-from corefit.arrays import Array, Floats, is_device_array, namespace, to_device_of, to_host, total
-from corefit.design.batch import Factor, RawBatch, require_columns_in_range
+from corefit.arrays import Array, Floats, Integers, is_device_array, namespace, to_device_of, to_host, total
+from corefit.design.batch import Factor, RawBatch, require_indices_in_range
 from corefit.design.columns import Codes, as_array
 from corefit.design.reference import design_of
 
@@ -79,10 +79,18 @@ def _origin_row(weights: Array | None) -> int:
 
 
 def _sparse_moments(columns: Any, weights: Floats, mass: float) -> Moments:
-    require_columns_in_range(columns)
+    require_indices_in_range(columns)
     sums = columns.T @ weights
     squared = sparse.csr_array((np.square(columns.data, dtype=float), columns.indices, columns.indptr), columns.shape)
-    return Moments(np.full(len(sums), mass), sums / mass, np.maximum(squared.T @ weights - sums**2 / mass, 0))
+    moments = Moments(np.full(len(sums), mass), sums / mass, np.maximum(squared.T @ weights - sums**2 / mass, 0))
+    if len(far := _far_from_zero(moments)):  # such a column has hardly a 0, so a dense copy of it is no larger
+        moments.squares[far] = Moments.of(columns[:, far].toarray(), weights).squares
+    return moments
+
+
+def _far_from_zero(moments: Moments) -> Integers:
+    """Return the columns whose spread is lost to cancellation in squares that are measured from 0."""
+    return np.flatnonzero(moments.squares < 1e-8 * moments.weight * moments.mean**2)
 
 
 def _moments_with_gaps(columns: Array, weights: Array) -> Moments:
@@ -192,7 +200,9 @@ def _compiled_sums(batch: RawBatch) -> tuple[Moments, tuple[dict[str, float], ..
     )
     if np.isnan(sums).any() or sums[-1] == 0:  # gaps that are to be filled
         return Moments.of(numbers, weights), levels
-    return Moments.of_sums(origin, np.append(sums[:width], sums[-1]), squares[:width]), levels
+    moments = Moments.of_sums(origin, np.append(sums[:width], sums[-1]), squares[:width])
+    is_cancelled = sparse.issparse(numbers) and len(_far_from_zero(moments))
+    return Moments.of(numbers, weights) if is_cancelled else moments, levels
 
 
 def _lowest(target: Array) -> float:

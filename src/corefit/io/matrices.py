@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from corefit.arrays import Array, is_device_array, namespace, to_device_of, to_host
-from corefit.design.batch import Factor, RawBatch
+from corefit.design.batch import Factor, RawBatch, require_indices_in_range
 from corefit.design.spec import VERSION, ColumnSpec, check_features, matrix_names
 from corefit.errors import CorefitError
 from corefit.io.partitions import Access, Reading, memory_batch_rows, spans
@@ -154,6 +154,8 @@ def _from_lists(rows: Sequence[Any]) -> np.ndarray:
 
 def _canonical(matrix: Any) -> sparse.csr_array:
     """CSR with each entry stored once. The user's matrix is left as it is."""
+    if matrix.format == "csc":  # SciPy's conversion would write outside its memory
+        require_indices_in_range(matrix)
     rows = sparse.csr_array(matrix)
     if not rows.has_canonical_format:
         rows = rows.copy()
