@@ -85,9 +85,9 @@ def judge(seed: int) -> dict[str, str]:
     bound = np.inf if check.gap_bound is None else check.gap_bound
     found = {
         "problems": True,
-        "false gap": truth > _claim(model, said) or (proves and other_truth > _claim(other, said_of_other)),
-        "false gap from evaluate": not proves and other_truth > 1.25 * check.gap + TOL / 10,
-        "bound below the truth": other_truth > bound,
+        "false gap": not _holds(model, said, truth) or (proves and not _holds(other, said_of_other, other_truth)),
+        "false gap from evaluate": not proves and not other_truth <= 1.25 * check.gap + TOL / 10,
+        "bound below the truth": not other_truth <= bound,
         "stopped short": "stopped" in said,
         "not proved": bound > (TOL if proves else 2 * check.gap + TOL) or bound == np.inf,
         "separated": "separated" in said,
@@ -101,8 +101,9 @@ def judge(seed: int) -> dict[str, str]:
     return {column: details for column, holds in found.items() if holds}
 
 
-def _claim(model: corefit.Model, said: str) -> float:
-    return max(model.gap, TOL) if "stopped" in said else TOL
+def _holds(model: corefit.Model, said: str, truth: float) -> bool:
+    """Say whether the model's claim covers its true gap. A NaN on either side does not."""
+    return model.gap >= 0 and truth <= (max(model.gap, TOL) if "stopped" in said else TOL)
 
 
 def main() -> None:

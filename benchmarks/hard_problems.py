@@ -232,6 +232,10 @@ def _spoil(problem: HardProblem, random: np.random.Generator) -> None:
         count, sign = int(random.choice([1, 1, 5])), random.choice([-1, 1])
         problem.odd_rows = agreeing[::-sign][:count] if random.random() < 0.7 else random.choice(rows, count)
         x[problem.odd_rows, column] = sign * random.choice([999, 99999999, 1e12])
+        if random.random() < 0.3:  # most rows hold the sentinel, which is then the column's median
+            more = np.where(np.arange(width) == column, x[problem.odd_rows[0]], random.normal(size=(rows + 9, width)))
+            problem.x, problem.y = np.vstack([x, more]), np.append(y, np.full(len(more), y[problem.odd_rows[0]]))
+            problem.odd_rows = np.append(problem.odd_rows, rows + np.arange(len(more)))
     elif kind == "huge means":
         x += random.choice([0, 1e4, 1.7e9], width)
         y += random.choice([0, 1e6, 1.7e9]) * is_real

@@ -254,6 +254,24 @@ def test_separation_is_named_with_its_columns(table, target, loss, cause, rows, 
     assert abs(summary["age"].coefficient - truth.params["age"]) < 0.1 * truth.bse["age"]
 
 
+def test_separation_spares_a_full_set_of_dummies():
+    random = np.random.default_rng(0)
+    y, flag = random.integers(0, 2, 8000), np.arange(8000) < 30
+    x = np.column_stack([flag, np.eye(30)[np.arange(8000) % 30]])
+    with pytest.warns(corefit.CorefitWarning, match="separated: .* from 'x0', which"):
+        corefit.fit(x, y | flag, alpha=0, seed=0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_error_of_a_level_with_six_rows_is_taken_at_the_optimum(seed):
+    random = np.random.default_rng(seed)
+    x = np.column_stack([random.standard_normal((300_000, 3)), np.arange(300_000) < 6])
+    y = x @ [1, -0.5, 0.3, 3] + random.logistic(size=len(x)) > 0
+    y[:2] = False, True
+    errors = [term.standard_error for term in corefit.fit(x, y, alpha=0, seed=0).summary()]
+    assert errors == pytest.approx(sm.Logit(y, sm.add_constant(x)).fit(disp=0).bse, rel=0.03)
+
+
 @pytest.mark.parametrize("loss", ["logistic", "multinomial"])
 def test_complete_separation_is_named(loss):
     x = np.random.default_rng(0).normal(size=(200, 1))

@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +33,36 @@ def test_a_huge_cell_on_the_right_side_changes_nothing(rows, cells, value):
         LogisticRegression(C=1e6, random_state=0).fit(x, y).coef_[0],
     ]
     assert (np.abs(fits - without.params[1:]) < 0.1 * without.bse[1:]).all()
+
+
+def _with_sentinels(loss, rows, sentinel, base=0.0):
+    """Return a table whose first column holds `sentinel` in `rows`, where the target is 0, and the other rows' fit."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 3))
+    z = x @ [1, -0.5, 0.3]
+    y = 1.0 * (random.poisson(np.exp(z / 2)) if loss == "poisson" else z + random.logistic(size=len(z)) > 0)
+    x[:, 0] += base
+    x[rows, 0], y[rows] = sentinel, 0
+    others = np.delete(x, rows, axis=0) - [base, 0, 0], np.delete(y, rows)
+    return x, y, Oracle(*others, loss)
+
+
+@pytest.mark.parametrize("rows", [slice(1800), slice(0, None, 2)], ids=["most", "every other"])
+@pytest.mark.parametrize(("sentinel", "base"), [(-1e13, 0), (0, 1.7e12)])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "squared_hinge", "hinge"])
+def test_sentinels_that_are_their_columns_median_change_nothing(loss, sentinel, base, rows):
+    x, y, others = _with_sentinels(loss, rows, sentinel, base)
+    model = corefit.fit(x, y, loss=loss, seed=0)
+    assert others.gap(SimpleNamespace(coef=model.coef, intercept=model.intercept + base * model.coef[0])) < 2e-6
+
+
+@pytest.mark.parametrize(("loss", "count"), [("squared_hinge", 300), ("hinge", 1)])
+def test_the_least_float32_on_a_corner_gives_no_false_gap(loss, count):
+    x, y, others = _with_sentinels(loss, slice(count), -3.4e38)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        model = corefit.fit(x, y, loss=loss, seed=0)
+    assert others.gap(model) <= (model.gap if said else 1e-6)
 
 
 @pytest.mark.parametrize(("power", "scale"), [(4, 5000), (10, 15)])

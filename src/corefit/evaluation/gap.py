@@ -40,7 +40,8 @@ def measure_gap(context: FitContext, beta: Floats, prove: bool) -> Gap:
     if prove and bound == math.inf:
         notes.append(f"There is no proved bound: {unprovable or 'no dual point gives one above 0'}.")
     if estimate == math.inf:
-        notes.append(f"The gap could not be estimated: {near.stop_reason or 'the minimum is 0, or close to it'}.")
+        cause = "the minimum is 0, or close to it" if math.isfinite(value) else "the model's objective overflows"
+        notes.append(f"The gap could not be estimated: {near.stop_reason or cause}.")
     elif not objective.loss.convex:
         notes.append(f"The {objective.loss} loss is not convex, so the gap is to the nearest local minimum.")
     return Gap(float(value), estimate, bound if bound < math.inf else None, tuple(notes))

@@ -49,10 +49,12 @@ class Pinball(NonSmoothLoss):
         return self.steepness / 2 * (namespace(r).sqrt(r * r + width**2) + self.tilt(y) * r)
 
     def rounded_derivatives(self, y: Array, z: Array, width: float) -> tuple[Array, Array]:
-        r = self.residual(y, z)
-        inverse = 1 / namespace(r).sqrt(r * r + width**2)
-        half = self.steepness / 2
-        return -half * (r * inverse + self.tilt(y)), half * (width * inverse) ** 2 * inverse
+        r, xp = self.residual(y, z), namespace(z)
+        inverse, side = 1 / xp.sqrt(r * r + width**2), 1 - 2 * xp.astype(r < 0, r.dtype)
+        half, bend = self.steepness / 2, (width * inverse) ** 2
+        # This is r·inverse + tilt, without a cancellation on a flat side, whose error a huge feature would multiply.
+        slope = side + self.tilt(y) - side * bend / (1 + xp.abs(r) * inverse)
+        return -half * slope, half * bend * inverse
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return u * self.corner(y)

@@ -124,9 +124,8 @@ class SquaredHinge(Margin):
 
     def slopes(self, t: Array) -> tuple[Array, Array]:
         xp = namespace(t)
-        # The trace of curvature on the flat side keeps Newton's step finite when no row is inside the margin. It
-        # fades with the distance, or a row with one huge value would hold its column still.
-        return 2 * xp.clip(1 + t, 0.0, None), 2 * xp.astype(t > -1, t.dtype) + 1e-12 / (1 + t * t)
+        # The flat side has no trace of curvature, or a row with one huge value would hold its column still.
+        return 2 * xp.clip(1 + t, 0.0, None), 2 * xp.astype(t > -1, t.dtype)
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return u * u / 4 - namespace(u).abs(u)

@@ -211,8 +211,8 @@ def warn_of_separation(problem: Problem, solution: Solution, rows: str = "The ro
 
 def separation_note(names: tuple[str, ...]) -> str:
     return (
-        f"some targets are predicted perfectly from {listed(names)}, which therefore have no finite estimates. The "
-        "predictions hold, but those coefficients are arbitrary. Use an alpha above 0, or drop or merge these columns."
+        f"some targets are predicted perfectly from {listed(names)}, which can therefore have no finite estimate. The "
+        "predictions hold, but such a coefficient is arbitrary. Use an alpha above 0, or drop or merge what separates."
     )
 
 

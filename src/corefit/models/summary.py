@@ -127,9 +127,9 @@ def _moved_by_penalty(record: ModelRecord) -> Iterator[str]:
     names = [record.problem.encoding.names[j] for j in np.argsort(-moves, kind="stable") if moves[j] > 1]
     if names:
         yield (
-            f"The penalty has moved {listed(names)} by more than a standard error, so their intervals and p-values "
-            "mislead. For inference, fit with alpha=0 (--alpha 0). To keep a penalty that ignores the columns' units, "
-            "use standardize=True (--standardize)."
+            f"The penalty has moved {listed(names)} by more than a standard error, which makes an interval or a "
+            "p-value mislead. For inference, fit with alpha=0 (--alpha 0). To keep a penalty that ignores the "
+            "columns' units, use standardize=True (--standardize)."
         )
 
 
@@ -158,8 +158,8 @@ def _notes(record: ModelRecord, terms: tuple[Term, ...]) -> Iterator[str]:
     if any(term.standard_error is None and not term.is_reference for term in terms):
         rows = "the coreset's rows" if record.gap is None else "the rows"
         yield (
-            f"A blank error means that {rows} do not determine it: the column is constant, or a combination of "
-            "others, or there are too few rows."
+            f"A blank error means that {rows} do not determine it: the column is constant, a combination of "
+            "others or a cause of separation, or there are too few rows."
         )
 
 

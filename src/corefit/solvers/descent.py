@@ -22,7 +22,7 @@ from corefit.objective import Objective
 from corefit.solvers import doubts
 from corefit.solvers.derivatives import Derivatives, Sums, Values
 from corefit.solvers.duality import DualPoint, FrozenDerivatives, FrozenProduct, lower_bound, why_unprovable
-from corefit.solvers.gram import Gram
+from corefit.solvers.gram import Centring, Gram
 from corefit.solvers.hessian import (
     DenseHessian,
     FactoredHessian,
@@ -43,6 +43,7 @@ SAMPLING_ERROR = 0.04  # of a sample's Hessian that is fit to give standard erro
 MAX_STEPS = 400
 MAX_IDLE = 4  # steps in a row that lower neither the objective nor the decrement
 MAX_PROOFS = 6  # each from a point ten times as close as the last
+MAX_MOVES = 3  # of the origin
 MAX_FREEZES = 12  # rounds of freezing rows in one dual point
 MAX_PRODUCTS = 500  # after this many, and one for each parameter, a QR factor is cheaper than conjugate gradients
 STALE = 1e-3  # the sample's Hessian is taken afresh when the objective has fallen by this share
@@ -52,7 +53,7 @@ FEW_ROWS = 300  # with no more than these, a wide table's factor is quicker unde
 OVERFLOW = "the objective overflows: rescale the target or the largest columns"
 ROUNDING = "rounding errors hide any further decrease"
 LARGE_INTERCEPT = "float64 cannot hold so large an intercept closely: subtract a constant from the largest columns"
-UNPROVED = "no dual point proves it"
+UNPROVED = "no closer dual point was found"
 
 
 @dataclass(frozen=True)
@@ -150,10 +151,12 @@ class Descent:
         self.best: Point | None = None
         self.last: Point | None = None
         self.end: Floats | None = None  # the answer, if it is not `best`
-        self.first_value, self.least_decrease, self.idle = math.inf, math.inf, 0
+        self.first_value, self.least_value, self.least_decrease, self.idle = math.inf, math.inf, math.inf, 0
         self.minimum, self.lower_bound, self.floor, self.distance = 0.0, 0.0, 0.0, 0.0
         self.strictness = 1.0  # the share of the goal that the estimate has to meet before the next try at a proof
         self.proofs = 0  # the tries so far
+        self.moves = 0  # of the origin
+        self.next_origin: Origin | None = None
         self.runaway: Floats | None = None
 
     def run(self, start: Floats, width: float = 0) -> Routine[Solution]:
@@ -205,6 +208,9 @@ class Descent:
             elif is_close or (is_stuck and not can_narrow):
                 is_thorough = is_stuck or is_doubted or (is_slow and self.smooth is self.objective)
                 verdict = yield from self._test(point, step, is_thorough)
+                if self.next_origin is not None:
+                    point, previous = (yield from self._moved(point, self.next_origin)), math.inf
+                    continue
                 can_narrow &= verdict is not None or is_doubted or is_stuck
                 is_doubted = verdict is None and not self.is_sampled
                 if verdict is None and self.is_sampled:
@@ -293,7 +299,8 @@ class Descent:
         self.products -= self.budget.spent
         step = newton_step(self.smooth, point.beta, point.sums.gradient, hessian, ample)
         self.products += self.budget.spent
-        has_gained = self.last is None or point.value < self.last.value - 1e-13 * abs(point.value)
+        has_gained = point.value < self.least_value - 1e-13 * abs(point.value)  # noise seldom sets a record
+        self.least_value = min(self.least_value, point.value)
         if self.idle < MAX_IDLE:
             self.idle = 0 if has_gained or step.decrease < 0.7 * self.least_decrease else self.idle + 1
         self.hessian, self.last, self.least_decrease = hessian, point, min(self.least_decrease, step.decrease)
@@ -347,10 +354,20 @@ class Descent:
         self._forget()
         return (yield from self._visit(point.beta))
 
+    def _moved(self, point: Point, origin: Origin) -> Routine[Point]:
+        """Measure from a new origin, which takes in the centring, and forget all that was measured from the old."""
+        beta = origin.into(self.origin.back(point.beta))
+        self.origin, self.centring = origin, Centring(np.zeros_like(origin.features))
+        self.sample, self.moves = origin.moved(self.sample_as_read), self.moves + 1
+        self.best = self.end = self.next_origin = None
+        self.minimum = self.lower_bound = self.floor = 0.0
+        self._forget()
+        return (yield from self._visit(beta))
+
     def _forget(self) -> None:
         """Start afresh, since the Hessian or the smoothing has changed."""
         self.hessian = self.known = self.last = None
-        self.idle, self.least_decrease = 0, math.inf
+        self.idle, self.least_value, self.least_decrease = 0, math.inf, math.inf
 
     # The rule.
 
@@ -439,6 +456,8 @@ class Descent:
             return _Verdict(point.exact, hessian, (step,))
         if self.goal.is_start and step.solved:
             return _Verdict(point.sums.slack + step.decrease, hessian, (step,))
+        if self._is_off_centre(hessian):
+            return None
         if why_unprovable(self.objective):  # steps that shrink slowly are crossing a tail, of which they see a part
             excess = (math.sqrt(max(point.sums.slack, 0)) + math.sqrt(step.decrease * (30 if is_thorough else 1))) ** 2
             return _Verdict(excess, hessian, (step,))
@@ -455,6 +474,12 @@ class Descent:
                     return _Verdict(excess, hessian, (step,))
         return None if self.is_sampled else (yield from self._freeze(point, step, MAX_FREEZES if is_thorough else 1))
 
+    def _is_off_centre(self, hessian: Hessian) -> bool:
+        """Say whether the origin has to move before `hessian` can be believed, and note where to."""
+        if self.objective.fit_intercept and self.objective.loss.convex and self.moves < MAX_MOVES:
+            self.next_origin = self.origin.under(hessian, self.sample_as_read)
+        return self.next_origin is not None
+
     def _model_excess(self, point: Point, hessian: Hessian, step: Step) -> float:
         if step.solved:
             return step.decrease
@@ -470,6 +495,8 @@ class Descent:
             dual = self._dual_point(point, steps)
             sums = yield from self._ask(FrozenDerivatives(dual))
             rest = yield from self._frozen_hessian(dual, sums)
+            if self._is_off_centre(rest):
+                return None
             if doubts.retains(0.75, self.smooth, hessian, rest, frozen, steps[-1]):
                 change = self.centring.centred_step(steps[-1].change)
                 of_rows = float(np.vdot(change, hessian.apply(change))) / 2
@@ -558,6 +585,9 @@ class Descent:
             elif not self.goal.prove and objective.penalty.quadratic:
                 self.end = point.beta + verdict.steps[0].change
         beta = point.beta if self.end is None else self.end
+        is_seen = self.is_held or self.is_sampled or self.is_scored
+        if self.goal.distance < math.inf and is_seen and len(verdict.steps) == 1:  # it will give standard errors
+            self.hessian = doubts.carried(objective.loss, self.sample, hessian, point.beta + verdict.steps[0].change)
         can_run_away = objective.alpha == 0 and not self._has_no_rate
         if can_run_away and point.exact <= self.floor and objective.loss.target_domain.has_classes:
             self.runaway = beta
@@ -639,7 +669,7 @@ class Descent:
             curvature=self.hessian,
             origin=self.origin,
             stop_reason=stop_reason,
-            point=last if last is not None and last.sums.gram is not None and not self.origin else None,
+            point=last if last is not None and last.sums.gram is not None and not (self.origin or self.moves) else None,
             sample=self.sample_as_read if self.is_sampled else None,
             distance=self.distance,
             runaway=self.runaway,

@@ -123,6 +123,28 @@ def _fadings(loss: Loss, sample: EncodedBatch, change: Floats) -> Floats:
     return CURVATURE_RATES[loss.link_name or ""] * np.abs(sample.x.matmul(change)).max(axis=1)
 
 
+def carried(loss: Loss, sample: EncodedBatch, hessian: Hessian, beta: Floats) -> Hessian:
+    """Return `hessian` at `beta`, by summing again the rows whose curvature changes by 2% or more on the way.
+
+    A rare level's coefficient can move far while the objective hardly falls.
+    """
+    if loss.link_name not in CURVATURE_RATES or not isinstance(hessian, DenseHessian):
+        return hessian
+    moved = np.flatnonzero(_fadings(loss, sample, beta - hessian.beta) >= 0.02)
+    if not len(moved):
+        return hessian
+    rows = sample.take(moved)
+    before, after = (_matrix(loss, rows, at, hessian.centring) for at in (hessian.beta, beta))
+    return replace(hessian, matrix=hessian.matrix - before + after, beta=beta)
+
+
+def _matrix(loss: Loss, rows: EncodedBatch, beta: Floats, centring: Centring) -> Floats:
+    gram = rows.run(Derivatives(loss, beta, centring)).gram
+    matrix = None if gram is None else gram.matrix()
+    assert matrix is not None
+    return matrix
+
+
 def is_steady(objective: Objective, sample: EncodedBatch, hessian: Hessian, point: Point, step: Step) -> bool:
     """Say whether the sample's rows keep their curvature along the step, but for a few that `hessian` can spare."""
     loss, end = objective.loss, point.beta + step.change
@@ -130,15 +152,14 @@ def is_steady(objective: Objective, sample: EncodedBatch, hessian: Hessian, poin
         return True
     if loss.link_name in CURVATURE_RATES:
         is_kept = _fadings(loss, sample, end - hessian.beta) < 0.5
-    else:  # a step may end just where a row's curvature does, so this looks as far again
-        first, last = (loss.derivatives(sample.y, sample.linear(at))[1] for at in (hessian.beta, end + step.change))
+    else:  # a step may end just where a row's curvature does, so this looks as far again, and past rounding
+        first, z = loss.derivatives(sample.y, sample.linear(hessian.beta))[1], sample.linear(end + step.change)
+        last = np.minimum(*(loss.derivatives(sample.y, z * factor)[1] for factor in (1 - 1e-12, 1 + 1e-12)))
         is_kept = (last >= 0.6 * first).all(axis=1)
     moved = np.flatnonzero(~is_kept)
     if not len(moved) or len(moved) > len(sample) / 4 or not isinstance(hessian, DenseHessian):
         return not len(moved)
-    gram = sample.take(moved).run(Derivatives(loss, hessian.beta, hessian.centring)).gram
-    matrix = None if gram is None else gram.matrix()
-    assert matrix is not None
+    matrix = _matrix(loss, sample.take(moved), hessian.beta, hessian.centring)
     return retains(0.75, objective, hessian, replace(hessian, matrix=hessian.matrix - matrix), point, step)
 
 
@@ -200,7 +221,21 @@ def runaway_direction(objective: Objective, hessian: Hessian, rest: Hessian, ste
         lengths = np.linalg.norm(root * null, axis=0)
         null = null[:, lengths > 0] / lengths[lengths > 0]
         direction[free] = null @ np.linalg.lstsq(root * null, root[:, 0] * change[free], rcond=1e-9)[0]
+        if not isinstance(hessian, HessianOperator):
+            direction[free] = _sparsest(direction[free], hessian.pivoted(np.zeros_like(change), free).null_space(1e-12))
     return direction if direction.any() else None
+
+
+def _sparsest(direction: Floats, dependent: Floats) -> Floats:
+    """Return `direction` with as few entries as its `dependent` directions allow, by reweighted least squares.
+
+    Otherwise a full set of dummies, which add up to the intercept, would all be blamed with the column that separates.
+    """
+    found, largest = direction, np.abs(direction).max()
+    for _ in range(12 if dependent.shape[1] and largest else 0):
+        scale = 1 / (np.abs(found) + 1e-8 * largest)
+        found = direction - dependent @ np.linalg.lstsq(scale[:, None] * dependent, scale * direction)[0]
+    return found if np.abs(found).max() > 1e-3 * largest else direction
 
 
 def rounding_floor(objective: Objective, sample: EncodedBatch, beta: Floats) -> float:

@@ -58,11 +58,13 @@ class DualPoint:
             return xp.where(xp.abs(z) < FROZEN, slope_change(self.smooth, y, z, shift), 0.0)
 
         for at in range(1, len(self.steps) + 1):
-            grad, change, before = self.smooth.derivatives(y, z)[0], change_by(at, z), z
+            (grad, hess), change, before = self.smooth.derivatives(y, z), change_by(at, z), z
             wanted = grad + 2 * change
             if self.loss.target_domain is Domain.MANY_CLASSES:  # y + u is a probability
                 beyond = xp.clip(self.smooth.mean(z) + 2 * change, None, 0.0)
             else:
+                # What the rounding of z cannot tell from 0 counts as just past it.
+                wanted = xp.where(xp.abs(wanted) < DEPENDENT * hess * xp.abs(z), -DEPENDENT * grad, wanted)
                 beyond = wanted - self.loss.feasible(y, wanted)
             z = xp.where(beyond > 0, FROZEN, xp.where(beyond < 0, -FROZEN, z))
         corrections = (change_by(len(self.steps) + 1 + at, before) for at in range(len(self.corrections)))

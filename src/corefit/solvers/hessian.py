@@ -46,6 +46,11 @@ class DenseHessian:
         return np.diagonal(self.matrix).reshape(self.beta.shape)
 
     @property
+    def border(self) -> Floats:
+        """Each output's row for the intercept."""
+        return np.einsum("jkk->jk", self.matrix.reshape(*self.beta.shape, *self.beta.shape)[:, :, -1])
+
+    @property
     def uncentred_diagonal(self) -> Floats:
         """About that of the features as read."""
         diagonal = np.abs(self.diagonal)
@@ -91,6 +96,11 @@ class FactoredHessian:
     @cached_property
     def diagonal(self) -> Floats:
         return np.square(self.root).sum(axis=0).reshape(self.beta.shape)
+
+    @property
+    def border(self) -> Floats:
+        root = self.root.reshape(-1, *self.beta.shape)
+        return np.einsum("ijk,ik->jk", root, root[:, -1])
 
     def apply(self, vector: Floats) -> Floats:
         return (self.root.T @ (self.root @ vector.ravel())).reshape(vector.shape)
@@ -181,6 +191,10 @@ class HessianOperator:
     @property
     def diagonal(self) -> Floats:
         return np.abs(self.gram.diagonal)
+
+    @property
+    def border(self) -> Floats:
+        return self.gram.border
 
     def apply(self, vector: Floats) -> Floats:
         product = self.rows.run(self.product(self.centring.raw_step(vector)))

@@ -11,12 +11,14 @@ from fractions import Fraction
 from typing import Generic
 
 import numpy as np
+from scipy import sparse
 
 from corefit.arrays import Floats, to_device_of
 from corefit.design.encoded import EncodedBatch, Pass, Rows, State
 from corefit.losses.base import Domain, Loss
 from corefit.objective import Objective
 from corefit.solvers.gram import Centring, ordered_numbers
+from corefit.solvers.hessian import Hessian
 
 FAR = 1e4  # a median this many times the spread costs a sum four digits, and a sum of squares eight
 
@@ -40,6 +42,26 @@ class Origin:
             far = _far_medians(np.sort(sample.y[:: len(sample) // 128 + 1], axis=0))
             target = far if far.any() and _is_of_the_residual(objective.loss) else target
         return Origin(features, target), Centring(Centring.of(sample, True, numbers).centre - features)
+
+    def under(self, hessian: Hessian, sample: EncodedBatch) -> Origin | None:
+        """Return an origin among the rows that make up `hessian`, if they lie far from its centre in some column.
+
+        The medians are of all rows, and so may be those of sentinels that have no curvature left. From there the other
+        rows all look alike, and the column is lost in the intercept. `sample` is as read.
+        """
+        numbers, mass = sample.batch.numbers, hessian.diagonal[-1].sum()
+        if sparse.issparse(numbers) or not mass > 0:
+            return None
+        means, squares = (sums[: numbers.shape[1]].sum(axis=1) / mass for sums in (hessian.border, hessian.diagonal))
+        far = np.flatnonzero(means**2 > (1 - FAR**-2) * squares)
+        features, columns = self.features + hessian.centring.centre, sample.x.numbers()[:, far].T if len(far) else ()
+        is_moved = False
+        for j, values in zip(far, columns, strict=True):
+            nearest = values[np.argmin(np.abs(values - features[j] - means[j]))]
+            distances = np.abs(values - nearest)
+            if ((distances > 0) & (distances < 0.1 * abs(means[j]) / FAR)).any():  # or there is nothing to be lost
+                features[j], is_moved = nearest, True
+        return replace(self, features=features) if is_moved else None
 
     def __bool__(self) -> bool:
         return bool(self.features.any() or self.target.any())
