@@ -65,10 +65,10 @@ def batch_rows(width: int) -> int:
 def memory_batch_rows(width: int, count: int) -> int:
     """The rows in a batch of a table in memory, which need no decoding.
 
-    Python's share of a batch is fixed, so a large table has batches of up to 2²³ cells, while that leaves 32 of them.
+    Python's share of a batch is fixed, so a large table has batches of up to 2²³ cells, while that leaves 16 of them.
     Their number is even.
     """
-    most = min(max(count // 32, batch_rows(width)), max(2**23 // max(width, 1), 1024), 2**18)
+    most = min(max(-(-count // 16), batch_rows(width)), max(2**23 // max(width, 1), 1024), 2**19)
     return most if count <= most else -(-count // (2 * -(-count // (2 * most))))
 
 
