@@ -140,7 +140,6 @@ def peers_for(objective: Objective) -> dict[str, Solver]:
 _INTEL_SOLVERS = {
     ("logistic", "l2"): ("lbfgs", "newton-cg"),
     ("squared", "l2"): ("auto",),
-    ("squared", "l1"): ("cyclic",),
 }
 
 
