@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace as changed
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from corefit.arguments import checked_count, checked_number, checked_seed
 from corefit.coresets.coreset import Coreset
 from corefit.coresets.method import Method, Request
@@ -18,7 +20,7 @@ from corefit.errors import CorefitError
 from corefit.evaluation.holdout import Holdout
 from corefit.fitting.driver import open_context, open_scanner, record_of, source_of, warn_if_short, with_holdout
 from corefit.fitting.routes import fit_all
-from corefit.io.roles import Roles
+from corefit.io.roles import Roles, checked_keep
 from corefit.losses.base import Loss
 from corefit.models.envelope import FilePath, kind_of
 from corefit.models.model import Model
@@ -39,7 +41,9 @@ def build(
     penalty: str | Penalty = "l2",
     alpha: float | Iterable[float] = 1.0,
     size: int | None = None,
-    method: str | Callable[..., Any] = "auto",
+    method: str | Callable[..., Any] | ArrayLike = "auto",
+    guide: Any = None,
+    keep: str | Iterable[str] = (),
     weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
@@ -64,13 +68,18 @@ def build(
 
     `memory`, in bytes or as "2GB", is how much may be used to keep decoded rows between passes: 512 MB by default.
     Beyond it, Parquet is decoded again for each pass, and parsed text waits in a temporary file.
+
+    `keep` names columns to carry along in `Coreset.rows`, such as an id. They are not features unless a `Table` names
+    them so. `guide` chooses the rows for another model, such as boosted trees. It is an estimator, which is cloned and
+    fitted on a pilot sample, or that model's predictions: a column, an expression or an array, with a column for each
+    class if there are more than two. `method` may be an array with a positive score for each input row.
     """
     if _is_auto(alpha):
         raise CorefitError("build cannot choose alpha. Use fit(alpha='auto'), or give a list: a range to serve.")
     settings = Settings.checked(loss, penalty, alpha, class_weight, positive, fit_intercept, standardize)
-    construct, request = method_for(method), Request.checked(size, epsilon, delta, replace, radius)
-    roles, seed = Roles(target, weights, offset, exposure), checked_seed(seed)
-    if isinstance(source := source_of(data), str) and source == "-" and engine is None:
+    construct, request = method_for(method, guide), Request.checked(size, epsilon, delta, replace, radius)
+    roles, seed = Roles(target, weights, offset, exposure, construct.guide, checked_keep(keep)), checked_seed(seed)
+    if isinstance(source := source_of(data), str) and source == "-" and engine is None and guide is None:
         from corefit.coresets.stream.stream import build_once
 
         return build_once(data, roles, settings, request, method, seed, progress)
@@ -97,7 +106,7 @@ def fit(
     folds: int | None = None,
     holdout: float | str | None = None,
     size: int | None = None,
-    method: str | Callable[..., Any] = "auto",
+    method: str | Callable[..., Any] | ArrayLike = "auto",
     weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
@@ -129,7 +138,9 @@ def fit(
     split, seed = None if holdout is None else Holdout.checked(holdout), checked_seed(seed)
     most = _checked_passes(max_passes, least=1 + 3 * bool(folds) + 2 * bool(split and split.last))
     with serial_blas():
-        scanner = open_scanner(data, Roles(target, weights, offset, exposure), engine, progress, memory)
+        scanner = open_scanner(
+            data, Roles(target, weights, offset, exposure, construct.guide), engine, progress, memory
+        )
         if split:
             scanner, held = split.split(scanner, seed)
         aim = None if folds else _aim(construct, request, tol)
@@ -140,7 +151,7 @@ def fit(
                 context, default_alphas(context, fine=True) if auto else settings.alphas, folds, size
             )
         route = None if start is None else "calibrated"
-        if method != "auto" or (size is not None and start is None):
+        if construct.name != "auto" or (size is not None and start is None):
             chosen = select(construct, context, request)
             start, route = context.block(chosen.rows), chosen.method
         solution, taken = fit_all(context, tol, most, start, prove=prove)

@@ -165,3 +165,13 @@ def test_demo(run):
     everything, uniform, coreset, finished = run("demo --json").json["entries"]
     assert everything["rows"] == 327_346 and uniform["rows"] == coreset["rows"] < 2000
     assert finished["gap"] < 2e-6 and coreset["gap"] < uniform["gap"] / 100
+
+
+def test_build_keeps_columns_and_takes_a_guide(run, frame):
+    shown = run("build t.csv --target left --keep id,plan --guide 'age / 100' --size 300 --seed 0 -o core.parquet").text
+    core = corefit.load("core.parquet")
+    expected = corefit.build(frame[["income", "left"]], "left", guide=frame.age / 100, size=300, seed=0)
+    assert core.features == ("income",) and core.indices.tolist() == expected.indices.tolist()
+    assert core.rows["id"].to_pylist() == list(map(str, core.indices)) and "id, plan (kept)" in shown
+    core.filter("plan = 'pro'").save("pro.parquet")
+    assert run("info pro.parquet --json").json["rows"] is None and "Rows about" in run("info pro.parquet").text

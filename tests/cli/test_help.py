@@ -26,6 +26,7 @@ def flags(text):
 def test_every_argument_has_its_flag(run, command):
     names = set(inspect.signature(getattr(corefit, command)).parameters)
     names |= {field.name for field in fields(corefit.Table)} if command in ("build", "fit") else set()
+    names -= {"loss", "penalty", "alpha"} if command == "evaluate" else set()  # for other libraries' models in memory
     wanted = {f"--{name.replace('_', '-')}" for name in names - {"data", "model", "coresets"}}
     assert wanted <= flags(run(f"{command} --help").out)
 

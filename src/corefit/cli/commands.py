@@ -186,6 +186,7 @@ def build(
     running: options.Running,
     sampling: options.Sampling,
     proof: options.Proof,
+    carrying: options.Carrying,
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
@@ -205,7 +206,7 @@ def build(
     table = table_of(data, columns, reading, if_coreset="To make it smaller, use corefit merge with --size.")
     check_coreset_output(output, data)
     with started(running) as engine:
-        coreset = api.build(table, **arguments, **proof.arguments(), **engine, memory=memory)
+        coreset = api.build(table, **arguments, **proof.arguments(), **carrying.arguments(), **engine, memory=memory)
     coreset.save(output)
     show_coreset(coreset, as_json=as_json, saved=output)
 

@@ -65,10 +65,11 @@ def class_weights(texts: list[str]) -> str | dict[str, float]:
 
 READERS: dict[str, Callable[[Any], Any]] = {
     "target": targets,
+    "guide": targets,
     "derive": formulas,
     "alpha": alphas,
     "class_weight": class_weights,
-    **dict.fromkeys(("features", "exclude", "categorical", "na", "names"), items),
+    **dict.fromkeys(("features", "exclude", "categorical", "na", "names", "keep"), items),
 }
 
 
@@ -212,6 +213,14 @@ class Sampling(Flags):
             "NAME",
             "calibrated, uniform, monotonic, sensitivity, leverage, lp_leverage or caratheodory. Default: auto.",
         ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Carrying(Flags):
+    keep: Annotated[Texts, _columns("A,B", "Columns to carry along, such as an id. They are not features.")] = None
+    guide: Annotated[
+        Texts, _coreset("COLUMN", "Choose rows by another model's predictions. Repeat it for each class.")
     ] = None
 
 

@@ -34,7 +34,7 @@ def problem_data(problem: Problem) -> dict[str, Any]:
         "fit_intercept": objective.fit_intercept,
         "class_weight": problem.class_weights and dict(zip(classes, problem.class_weights, strict=True)),
         **{name: getattr(spec, name) for name in ("weights", "offset", "exposure", "where", "derive")},
-        "rows": problem.summary.rows,
+        "rows": None if problem.summary.is_estimate else problem.summary.rows,
         "rows_skipped": problem.summary.skipped,
         "missing": problem.summary.missing,
         "numeric": list(spec.numeric),
@@ -71,7 +71,8 @@ def _objective(problem: Problem) -> str:
 
 def _rows(problem: Problem) -> str:
     summary, where = problem.summary, problem.encoding.spec.where
-    used = f"{summary.rows:,} used" + ("" if where is None else f", where {where}")
+    used = f"{problem.row_count} {'rows in a segment' if summary.is_estimate else 'used'}"
+    used += "" if where is None else f", where {where}"
     gaps = listed([f"{name} {count:,}" for name, count in summary.missing.items()], 6)
     return (
         f"{used}; {counted(summary.skipped, 'row')} left out for a missing value ({gaps})" if summary.skipped else used

@@ -53,6 +53,8 @@ def shared_spec(named: Named) -> ColumnSpec:
         where=None if None in filters else filters[0] if len(filters) == 1 else " OR ".join(f"({w})" for w in filters),
         max_categories=max(spec.max_categories for spec in specs),
         kinds=kinds,
+        kept=tuple(name for name in first.kept if all(name in spec.kept for spec in specs)),
+        decimal=first.decimal if len({spec.decimal for spec in specs}) == 1 else None,
         codes=tuple(dict.fromkeys(name for spec in specs for name in spec.codes)),
         version=min(spec.version for spec in specs),  # codes that version 1 joined cannot be parted again
     )

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from corefit.arguments import checked_number
+from corefit.arguments import checked_flag, checked_number, checked_seed
 from corefit.arrays import Floats, Integers
+from corefit.coresets.given import GivenSample, open_whole
 from corefit.coresets.record import CoresetRecord
 from corefit.coresets.solver_params import solver_params
 from corefit.design.encoded import EncodedBatch
+from corefit.design.problem import ClassWeight, Settings
 from corefit.design.spec import RESERVED
 from corefit.errors import warn
+from corefit.io.roles import Roles, checked_keep
+from corefit.losses.base import Loss
 from corefit.models.inference import inference, warn_of_separation
 from corefit.models.model import Model
 from corefit.models.storage import ModelRecord
 from corefit.parallel import serial_blas
+from corefit.penalties import Penalty
 from corefit.printable import printable
 from corefit.solvers.newton import solve
 
@@ -30,14 +36,73 @@ if TYPE_CHECKING:
 
 
 class Coreset:
-    """Made by `corefit.build`, `corefit.merge`, a `Stream` or `corefit.load`."""
+    """Made by `corefit.build`, `corefit.merge`, a `Stream`, `Coreset.of` or `corefit.load`."""
 
     def __init__(self, record: CoresetRecord) -> None:
         rows = record.rows
-        ordered = rows.take(np.lexsort((rows.positions, rows.sources)))
+        ordered = replace(rows, guide=None).take(np.lexsort((rows.positions, rows.sources)))
         self._record = replace(
             record, rows=ordered if rows.weights is not None else ordered.weighted(np.ones(len(rows)))
         )
+
+    @staticmethod
+    def of(
+        data: Any,
+        target: Any = None,
+        *,
+        indices: ArrayLike,
+        weights: ArrayLike | None = None,
+        calibrate: bool = False,
+        loss: str | Loss = "auto",
+        penalty: str | Penalty = "l2",
+        alpha: float | Iterable[float] = 1.0,
+        keep: str | Iterable[str] = (),
+        row_weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        class_weight: ClassWeight = None,
+        positive: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        seed: int | None = None,
+        engine: str | None = None,
+        progress: bool = False,
+        memory: float | str | None = None,
+    ) -> Coreset:
+        """Wrap a sample of your own, so that it can be fitted, measured, saved and merged as any coreset is.
+
+        Parameters
+        ----------
+        data, target
+            All the rows, as one array, frame or file. They and the arguments not listed here are those of `build`.
+        indices : array of int
+            The positions of the sample's rows in `data`, from 0 and counting skipped rows too. One may repeat.
+        weights : array of float, optional
+            One for each of `indices`, with any row and class weights in it, as in `Coreset.weights`. By default the
+            sample is taken to be uniform.
+        calibrate : bool
+            Whether to move the weights until the gradient near the optimum and the class totals are those of all rows.
+        row_weights : column, expression or array, optional
+            The weights of all the rows in the objective, which `build` calls `weights`.
+
+        Returns
+        -------
+        Coreset
+
+        Examples
+        --------
+        >>> import corefit, numpy as np
+        >>> random = np.random.default_rng(0)
+        >>> X, noise = random.normal(size=(5000, 2)), random.normal(size=5000)
+        >>> core = corefit.Coreset.of(X, X[:, 0] + noise, indices=range(0, 5000, 25), calibrate=True)
+        >>> len(core), corefit.evaluate(core.fit(), X, X[:, 0] + noise).gap < 1e-6
+        (200, True)
+        """
+        settings = Settings.checked(loss, penalty, alpha, class_weight, positive, fit_intercept, standardize)
+        sample, calibrate = GivenSample.checked(indices, weights), checked_flag("calibrate", calibrate)
+        roles, seed = Roles(target, row_weights, offset, exposure, keep=checked_keep(keep)), checked_seed(seed)
+        with serial_blas():
+            return Coreset(sample.record(open_whole(data, roles, engine, progress, memory), settings, seed, calibrate))
 
     def __len__(self) -> int:
         return len(self._record.rows)
@@ -77,7 +142,7 @@ class Coreset:
 
     @property
     def rows(self) -> pa.Table:
-        """The rows as they were read, in the columns that are used.
+        """The rows as they were read, in the columns that are used and those that `build(keep=…)` named.
 
         A dense matrix's are x0, x1, …. A sparse matrix gives two lists for each row: its columns, and their values.
         """
@@ -143,6 +208,30 @@ class Coreset:
             warn(f"The fit on the coreset stopped short of its optimum: {solution.stop_reason}.")
         return Model(ModelRecord(problem, solution.beta, record.method, record.seed, gap=None, passes=0, **found))
 
+    def filter(self, where: str) -> Coreset:
+        """The segment of these rows that meets a condition: a weighted sample, which is no longer calibrated.
+
+        Parameters
+        ----------
+        where : str
+            An SQL condition on any columns of `rows`, and on those that are derived from them.
+
+        Returns
+        -------
+        Coreset
+            The rows at their own weights. Its levels, classes and totals are estimated from them.
+
+        Examples
+        --------
+        >>> import corefit
+        >>> table = {"region": ["north", "south", "north"], "x": [1.0, 2.0, 4.0], "y": [0.5, 1.9, 4.2]}
+        >>> corefit.build(table, "y", keep="region").filter("region = 'north'").indices
+        array([0, 2])
+        """
+        from corefit.coresets.segments import segment
+
+        return Coreset(segment(self._record, self.rows, where))
+
     def solver_params(self, solver: str | None = None, *, alpha: float | None = None) -> dict[str, Any]:
         """The arguments with which another library's `solver` minimises this objective on `X`, `y` and `weights`.
 
@@ -171,7 +260,7 @@ class Coreset:
         low, high = problem.settings.alphas[0], problem.settings.alphas[-1]
         served = f" (serves {low:g} to {high:g})" if low < high else ""
         classes = "" if self.classes is None else f", classes {_listed(self.classes.tolist())}"
-        return f"Coreset: {len(self):,} of {problem.summary.rows:,} rows, by {self.method}", {
+        return f"Coreset: {len(self):,} of {problem.row_count} rows, by {self.method}", {
             "target": _listed([name.removeprefix(RESERVED) for name in problem.encoding.spec.target]) + classes,
             "objective": f"{self.loss} loss, {self.penalty} penalty, alpha {self.alpha:g}{served}",
             "features": f"{len(self.features):,}: {_listed(self.features)}",

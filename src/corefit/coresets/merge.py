@@ -21,6 +21,7 @@ from corefit.coresets.method import EXACT, Method, Request
 from corefit.coresets.published import DELTA, assumption
 from corefit.coresets.record import CoresetRecord, MergedRecord, Origin, origins_of
 from corefit.coresets.registry import METHODS
+from corefit.coresets.segments import in_common_columns, refuse_segments
 from corefit.coresets.shrinking import class_weighted, drift, settled_so_far, shrink, without_class_weights
 from corefit.coresets.storage import read_coreset
 from corefit.design.batch import Factor, RawBatch
@@ -31,6 +32,10 @@ from corefit.io.paths import find_files
 from corefit.models.envelope import FilePath
 from corefit.parallel import serial_blas
 
+OF_UNION = (
+    "Nothing is proved. These rows are calibrated to the union of the inputs, and not to all the rows, so they keep "
+    "the inputs' own errors; evaluate measures the gap."
+)
 LARGEST_FACTOR = 1e100
 UNPROVED = "Nothing is proved of this merge; evaluate measures the gap."
 
@@ -117,8 +122,8 @@ def _union(names: Sequence[str], records: Sequence[CoresetRecord], scales: Seque
     firsts = np.cumsum([0, *(len(record.inputs) for record in records)])
     return problem, RawBatch.concat(
         [
-            replace(batch, weights=batch.weights * scale, source=batch.sources + first)
-            for batch, scale, first in zip(batches, scales, firsts, strict=False)
+            replace(batch, weights=np.asarray(batch.weights) * scale, source=batch.sources + first)
+            for batch, scale, first in zip(in_common_columns(names, records, batches), scales, firsts, strict=False)
         ]
     )
 
@@ -128,6 +133,8 @@ def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Seque
     sampled = [record for record in records if record.guarantee != EXACT]
     if not sampled:
         return EXACT
+    if any(record.guarantee == OF_UNION for record in sampled):
+        return UNPROVED
     standing = {METHODS[r.method].standing_guarantee if r.method in METHODS else UNPROVED for r in sampled}
     if len(standing) > 1:
         return UNPROVED
@@ -147,7 +154,8 @@ def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Seque
 
 def _after_reduction(method: Method, problem: Problem, epsilon: float | None, inherited: str) -> str:
     if method.standing_guarantee is not None:
-        return method.standing_guarantee
+        is_own = inherited == EXACT or inherited.startswith(method.standing_guarantee)
+        return method.standing_guarantee if is_own else OF_UNION
     if epsilon is None:
         return UNPROVED
     return (
@@ -175,6 +183,7 @@ def refuse_overlap(names: Sequence[str], records: Sequence[CoresetRecord], rows:
         for origin in origins_of(record):
             for earlier, twin in seen[origin.fingerprint]:
                 if earlier != at and (twin.inputs == origin.inputs or origin.rows >= COINCIDENCE):
+                    refuse_segments(names, records, (earlier, at), origin.inputs[0])
                     raise _twice(names[earlier], names[at], origin.inputs[0])
             seen[origin.fingerprint].append((at, origin))
     for (first, first_source), (second, second_source) in _namesakes(records):

@@ -9,6 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from corefit.arguments import checked_between, checked_count
 from corefit.arrays import Floats, Integers
@@ -122,6 +123,7 @@ class Method(ABC):
     # What holds however often its rows are joined and reduced, so that a stream needs only one reservoir. With None,
     # a stream merges and reduces in a tree, and compounds the error that each step proves.
     standing_guarantee: str | None = None
+    guide: Any = None  # a column, expression or array that must be read beside the rows, as `RawBatch.guide`
 
     @abstractmethod
     def select(self, context: FitContext, request: Request) -> Selection:

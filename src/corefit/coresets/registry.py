@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from corefit.coresets.calibrated import GUARANTEE, auto, calibrated, reduce
 from corefit.coresets.caratheodory import caratheodory
+from corefit.coresets.guided import GivenScores, Guided
 from corefit.coresets.method import Kept, Method, Reduction, Request, Selection
 from corefit.coresets.published import custom, leverage, lp_leverage, monotonic, sensitivity, uniform
 from corefit.coresets.reservoir import objectives_across
@@ -53,10 +54,16 @@ METHODS: dict[str, Method] = {
 }
 
 
-def method_for(method: object) -> Method:
-    """The method that a user's `method=` stands for: a name, or a function from rows to scores."""
+def method_for(method: object, guide: object = None) -> Method:
+    """The method that a user's `guide=` or `method=` stands for: a name, a function from rows to scores, or scores."""
+    if guide is not None:
+        if not isinstance(method, str) or method.lower() != "auto":
+            raise CorefitError("guide= (--guide) is itself the way to choose rows. Leave out method= (--method).")
+        return Guided.of(guide)
     if callable(method):
         return custom(method)
+    if getattr(method, "ndim", 0) or (isinstance(method, list | tuple) and not any(isinstance(x, str) for x in method)):
+        return GivenScores(method)
     name = str(method).lower()
     if name not in METHODS:
         raise unknown("method", method, METHODS)

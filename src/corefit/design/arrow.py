@@ -53,12 +53,12 @@ def _bits(array: pa.Array, buffer: int) -> np.ndarray:
 
 
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
-    """Tables end to end, by name. A column whose types differ becomes float64 if all are numbers, and else text."""
+    """Tables end to end, by name. A column whose types differ takes one that loses no digit of an id."""
     types: dict[str, set[pa.DataType]] = {}
     for field in (field for table in tables for field in table.schema if not pa.types.is_null(field.type)):
         types.setdefault(field.name, set()).add(field.type)
     common = {
-        name: pa.float64() if all(map(is_number, kinds)) else pa.string()
+        name: _common_type(kinds, [table[name] for table in tables if name in table.column_names])
         for name, kinds in types.items()
         if len(kinds) > 1
     }
@@ -66,6 +66,15 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
         schemas = [pa.schema((f.name, common.get(f.name, f.type)) for f in table.schema) for table in tables]
         tables = [table.cast(schema, safe=False) for table, schema in zip(tables, schemas, strict=True)]
     return pa.concat_tables(tables, promote_options="default")
+
+
+def _common_type(kinds: set[pa.DataType], columns: Sequence[pa.ChunkedArray]) -> pa.DataType:
+    if not all(map(is_number, kinds)):
+        return pa.string()
+    if all(map(pa.types.is_integer, kinds)) and pa.uint64() not in kinds:
+        return pa.int64()
+    exact = (column.cast(pa.float64(), safe=False) for column in columns if not pa.types.is_floating(column.type))
+    return pa.string() if any((abs(to_numpy(column)) >= 2**53).any() for column in exact) else pa.float64()
 
 
 def is_number(kind: pa.DataType) -> bool:

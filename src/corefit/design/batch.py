@@ -62,6 +62,7 @@ class RawBatch:
     source: int | Integers  # which input the rows come from
     position: range | Integers  # each row's place in its input, from 0, counting skipped rows too
     rows: pa.Table | None = None  # the columns as read, when the input is a table
+    guide: Array | None = None  # n × the user's predictions or scores, until a method has chosen by them
 
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
@@ -82,7 +83,7 @@ class RawBatch:
         arrays = [*numbers.columns] if isinstance(numbers, Columns) else [numbers]
         if sparse.issparse(numbers):
             arrays = [numbers.data, numbers.indices, numbers.indptr]
-        others = (self.target, self.weights, self.offset, self.position, *self.categories)
+        others = (self.target, self.weights, self.offset, self.guide, self.position, *self.categories)
         arrays += [one.codes if isinstance(one, Factor) else one for one in others]
         arrays = [array for array in arrays if isinstance(array, np.ndarray)]
         own = sum(array.nbytes for array in arrays if array.flags.owndata)
@@ -104,7 +105,7 @@ class RawBatch:
     def take(self, index: Integers) -> RawBatch:
         """A copy of the rows at `index`, in host memory."""
         kept = self.keep(index)
-        columns = {name: _host(getattr(kept, name)) for name in ("numbers", "target", "weights", "offset")}
+        columns = {name: _host(getattr(kept, name)) for name in ("numbers", "target", "weights", "offset", "guide")}
         return replace(kept, **columns)
 
     def weighted(self, weights: Floats) -> RawBatch:
@@ -120,6 +121,7 @@ class RawBatch:
             self.source if isinstance(self.source, int) else self.source[index],
             position,
             rows,
+            _rows_at(self.guide, index),
         )
 
     @staticmethod
@@ -136,6 +138,7 @@ class RawBatch:
             np.concatenate([batch.sources for batch in batches]),
             np.concatenate([batch.positions for batch in batches]),
             _stack_tables([batch.rows for batch in batches]),
+            _stack([batch.guide for batch in batches]),
         )
 
 

@@ -118,6 +118,15 @@ class Problem:
     def target_name(self) -> str:
         return _target_name(self.encoding.spec)
 
+    @property
+    def row_count(self) -> str:
+        """How many rows it is of, in words. A segment's weights estimate that only where each input row weighed 1."""
+        summary = self.summary
+        if not summary.is_estimate:
+            return f"{summary.rows:,}"
+        is_counted = self.encoding.spec.weights is None and abs(summary.weight - summary.rows) <= 1 + summary.rows / 100
+        return f"about {summary.rows:,}" if is_counted else "an unknown number of"
+
     def with_alpha(self, alpha: float) -> Problem:
         return replace(self, objective=self.objective.with_alpha(alpha))
 

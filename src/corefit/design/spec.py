@@ -111,6 +111,9 @@ class ColumnSpec:
     integers: tuple[str, ...] = ()  # the columns whose whole numbers expressions see as integers, in any format
     doubles: tuple[str, ...] = ()  # the columns whose whole numbers they see as DOUBLE, since others are not whole
     version: int = 1  # whose rules name levels and type expressions; a pickle of version 1 lacks it, hence the default
+    kept: tuple[str, ...] = ()  # the columns that a coreset carries along, as they were read
+    decimal: str | None = field(default=None, compare=False)  # the mark in a coreset's text, if that is known
+    guide: tuple[str, ...] = ()  # the columns of `RawBatch.guide`. It serves one reading, and is never saved
 
     def require_target(self) -> None:
         if self.target:

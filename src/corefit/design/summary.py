@@ -114,6 +114,7 @@ class DataSummary:
     lowest_target: float
     skipped: int = 0  # rows dropped for a missing value
     missing: dict[str, int] = field(default_factory=dict)  # by column
+    is_estimate: bool = False  # the rows were never counted: all of this is from a segment of a coreset
 
     @staticmethod
     def of(
@@ -156,11 +157,12 @@ class DataSummary:
             lowest_target=min(self.lowest_target, other.lowest_target),
             skipped=self.skipped + other.skipped,
             missing=dict(Counter(self.missing) + Counter(other.missing)),
+            is_estimate=self.is_estimate or other.is_estimate,
         )
 
     def matches(self, other: DataSummary) -> bool:
         """Whether both are of the same rows, judged by their count and sums."""
-        if self.rows != other.rows or not self.numbers.matches(other.numbers):
+        if self.is_estimate or other.is_estimate or self.rows != other.rows or not self.numbers.matches(other.numbers):
             return False
         if self.target is not None and other.target is not None and not self.target.matches(other.target):
             return False

@@ -21,6 +21,8 @@ from corefit.engines.dask.pairing import paired
 from corefit.engines.dataset import Dataset, Scanner
 from corefit.engines.registry import engine_for
 from corefit.errors import CorefitError, warn
+from corefit.evaluation.adoption import Adopted, adopt
+from corefit.evaluation.foreign import linear_model_of
 from corefit.evaluation.gap import Gap, measure_gap
 from corefit.evaluation.holdout import Holdout, side_of
 from corefit.evaluation.result import Evaluation
@@ -29,16 +31,18 @@ from corefit.io.budget import checked_memory
 from corefit.io.paths import find_files, is_path
 from corefit.io.roles import Roles
 from corefit.io.table import Table
+from corefit.losses.base import Loss
 from corefit.models.envelope import saved_kind
 from corefit.models.model import Model
 from corefit.models.prediction import Opened, open_new
 from corefit.models.predictor import Predictor, description
 from corefit.models.storage import ModelRecord
 from corefit.parallel import serial_blas
+from corefit.penalties import Penalty
 
 
 def evaluate(
-    model: Model,
+    model: Any,
     data: Any,
     target: Any = None,
     *,
@@ -47,6 +51,9 @@ def evaluate(
     exposure: Any = None,
     by: Any = None,
     prove: bool = False,
+    loss: str | Loss | None = None,
+    penalty: str | Penalty | None = None,
+    alpha: float | None = None,
     engine: str | None = None,
     progress: bool = False,
     memory: float | str | None = None,
@@ -56,11 +63,29 @@ def evaluate(
     `target`, `weights`, `offset` and `exposure` default to the training columns. `by` is a column, or a label for
     each row, that gives the metrics for each group too. `prove` adds a proved upper bound on the gap. `memory` is as in
     `build`.
+
+    `model` may be another library's fitted linear model, such as scikit-learn's, glum's or statsmodels'. Its gap is
+    measured on `data`, against the objective that its own settings state, or else that `loss`, `penalty` and `alpha`
+    state as in `fit`. The notes name that objective. If neither states one, there is no gap.
+
+    Examples
+    --------
+    >>> import corefit, numpy as np
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = np.random.default_rng(0).normal(size=(100, 2)), np.arange(100.0)
+    >>> corefit.evaluate(Ridge(alpha=3).fit(X, y), X, y).gap < 1e-10
+    True
     """
+    roles, foreign = Roles(target, weights, offset, exposure), None
     with serial_blas():
-        return examine(
-            model, data, Roles(target, weights, offset, exposure), by, prove, engine, progress, memory
-        ).evaluation
+        if not isinstance(model, Model):
+            foreign = adopt(
+                linear_model_of(model).restated(loss, penalty, alpha), data, roles, engine, progress, memory
+            )
+            model = Model(foreign.record)
+        elif not (loss is None and penalty is None and alpha is None):
+            raise CorefitError("A corefit.Model knows its objective. loss, penalty and alpha are for other models.")
+        return examine(model, data, roles, by, prove, engine, progress, memory, foreign).evaluation
 
 
 @dataclass(frozen=True)
@@ -76,7 +101,15 @@ class Examined:
 
 
 def examine(
-    model: Any, data: Any, roles: Roles, by: Any, prove: bool, engine: str | None, progress: bool, memory: Any
+    model: Any,
+    data: Any,
+    roles: Roles,
+    by: Any,
+    prove: bool,
+    engine: str | None,
+    progress: bool,
+    memory: Any,
+    foreign: Adopted | None = None,
 ) -> Examined:
     record = _record_of(model)
     data, by, *values = paired(data, by, *vars(roles).values())
@@ -88,7 +121,7 @@ def examine(
     found = measured(predictor, rows.context, None if grouping is None else _fitted_to(grouping, rows))
     _warn_of_rows(rows.context, found)
     rows.strangers.warn(record.problem)
-    training = rows.training(record)
+    training = rows.training(record) if foreign is None or foreign.has_objective else None
     gap = Gap() if training is None else measure_gap(training, record.beta, prove)
     objective = found.scored.loss + record.problem.objective.penalty_value(record.beta)
     evaluation = Evaluation(
@@ -96,7 +129,7 @@ def examine(
         rows=rows.context.count,
         skipped=rows.context.problem.summary.skipped,
         where=rows.where,
-        on_training_rows=training is not None and not rows.is_holdout,
+        on_training_rows=training is not None and not rows.is_holdout and foreign is None,
         on_held_out_rows=rows.is_holdout,
         metrics=found.metrics,
         baseline=found.baseline,
@@ -105,7 +138,7 @@ def examine(
         gap_bound=gap.bound,
         by=None if grouping is None else grouping.name,
         groups=found.groups,
-        notes=(*_notes(record, rows), *gap.notes),
+        notes=(*(_notes(record, rows) if foreign is None else foreign.notes), *gap.notes),
         unknown_class=rows.strangers.rows,
     )
     return Examined(evaluation, record, predictor, rows.context, training, found)
@@ -328,6 +361,8 @@ def _why_no_gap(record: ModelRecord, summary: DataSummary, opened: Opened, has_t
         if opened.constant == 0 and _same_offsets(spec, opened.reading.spec):
             return None
         return "the offset or exposure is not the one that the model was trained with"
+    if trained.is_estimate:
+        return "the model was fitted to a segment of a coreset, whose rows were never counted and cannot be recognised"
     if _has_count_with_holdout(record, summary):
         return (
             f"the model was fitted to {trained.rows:,} of {summary.rows:,} rows, and these differ from those in order, "

@@ -49,7 +49,8 @@ def open_scanner(
     chosen = engine_for(engine, data)
     reading = chosen.open(data, roles, keep=() if keeps_rows else None, memory=checked_memory(memory))
     reading.spec.require_target()
-    return Scanner(reading, chosen, progress)
+    # The partitions read any guide. What is made from them must not ask later rows for one.
+    return Scanner(replace(reading, spec=replace(reading.spec, guide=())), chosen, progress)
 
 
 def open_context(scanner: Scanner, settings: Settings, seed: int, aim: Aim | None = None) -> FitContext:

@@ -31,7 +31,7 @@ def new_spec(probe: Probe, table: Table, roles: Assigned, given: Iterable[str], 
     derive = dict(table.derive or {})
     scope = Scope([*probe.columns, *given], derive, probe.facts.name)
     spec = _with_roles(ColumnSpec("table", (), derive=derive, version=version), roles, scope)
-    features, left_out = _features(probe, table, scope, _used_by_roles(spec, scope))
+    features, left_out = _features(probe, table, scope, _used_by_roles(spec, scope), spec.kept)
     named = {scope.name(name) for name in table.categorical}
     conditions = [] if table.where is None else [table.where]
     used = set(scope.inputs(map(scope.key, [*features, *role_names(spec), *conditions, *derive])))
@@ -120,14 +120,25 @@ def _number_type(values: pa.Array, decimal: str | None) -> pa.DataType:
 
 def _with_roles(spec: ColumnSpec, roles: Assigned, scope: Scope) -> ColumnSpec:
     scalars = {role: scope.spelling(name) for role, name in roles.scalars.items()}
-    return replace(roles, target=tuple(map(scope.spelling, roles.target)), scalars=scalars).recorded(spec)
+    target, guide = tuple(map(scope.spelling, roles.target)), tuple(map(scope.spelling, roles.guide))
+    keep = tuple(dict.fromkeys(map(scope.name, roles.keep)))
+    if derived := [name for name in keep if name in spec.derive]:
+        raise CorefitError(
+            f"keep= (--keep) takes columns of the input, and {derived[0]!r} is derived. Keep the columns that it is "
+            "computed from, and filter can compute it again."
+        )
+    return replace(roles, target=target, scalars=scalars, guide=guide, keep=keep).recorded(spec)
 
 
 def _used_by_roles(spec: ColumnSpec, scope: Scope) -> dict[str, str]:
     """Each column, derived or not, that a role uses, and the reason that this gives for leaving it out."""
     roles = [("exposure", spec.exposure), ("offset", spec.offset), ("weights", spec.weights)]
     used = {}
-    for role, written in (*roles, *(("target", name) for name in spec.target)):
+    for role, written in (
+        *(("guide", name) for name in spec.guide),
+        *roles,
+        *(("target", name) for name in spec.target),
+    ):
         pending = [] if written is None else [scope.key(written)]
         while pending:
             key = pending.pop()
@@ -136,7 +147,9 @@ def _used_by_roles(spec: ColumnSpec, scope: Scope) -> dict[str, str]:
     return used
 
 
-def _features(probe: Probe, table: Table, scope: Scope, used: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+def _features(
+    probe: Probe, table: Table, scope: Scope, used: dict[str, str], kept: tuple[str, ...]
+) -> tuple[list[str], dict[str, str]]:
     derive = table.derive or {}
     excluded = {scope.name(name) for name in table.exclude}
     named = dict.fromkeys(scope.name(name) for name in (*(table.features or ()), *table.categorical))
@@ -149,6 +162,8 @@ def _features(probe: Probe, table: Table, scope: Scope, used: dict[str, str]) ->
             left_out[name] = "excluded"
         elif table.features is None and scope.key(name) in used:
             left_out[name] = used[scope.key(name)]
+        elif name in kept and name not in named:
+            left_out[name] = "kept"
         elif name in derive or probe[name].unfit is None or (name in named and probe.may_hold_values(name)):
             features.append(name)
         else:

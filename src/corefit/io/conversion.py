@@ -203,6 +203,7 @@ class Converter:
             self.source,
             position,
             prepared.select(range(len(self.layout.reads))) if self.keeps_rows else None,
+            np.column_stack([self._values(arrays[keys[name]], name) for name in spec.guide]) if spec.guide else None,
         )
 
     def _target(self, arrays: Sequence[pa.Array]) -> np.ndarray | Factor | None:

@@ -122,7 +122,7 @@ class Layout:
 
 
 def role_names(spec: ColumnSpec) -> list[str]:
-    return [*spec.target, *filter(None, (spec.weights, spec.offset, spec.exposure))]
+    return [*spec.target, *spec.guide, *filter(None, (spec.weights, spec.offset, spec.exposure))]
 
 
 def _wanted_parsed(scope: Scope, spec: ColumnSpec) -> set[str]:
@@ -150,7 +150,7 @@ def lay_out(spec: ColumnSpec, where: str | None = None, keep: Sequence[str] = ()
     used = {*typed, *computed, *keys.values()}
     parsed &= used
     reads = {name: kind if name in parsed else AS_READ for name, kind in kinds.items() if name in used}
-    reads |= {name: AS_READ for name in keep if name not in reads}
+    reads |= {name: AS_READ for name in (*keep, *spec.kept) if name not in reads}
     condition = conditions[0] if conditions else None
     return Layout(
         spec,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -75,10 +76,28 @@ def batch_from_rows(rows: pa.Table, spec: ColumnSpec, source: int | Integers, po
     return rebuilt(rows, spec, source, position)
 
 
+def rows_where(rows: pa.Table, spec: ColumnSpec, where: str, name: str) -> tuple[Integers, ColumnSpec]:
+    """Return the positions of the `rows` that meet a condition, and their column spec with that filter added.
+
+    The condition is read as `Table(where=)` would read it on the rows' input.
+    """
+    from corefit.io.formats.frames import open_table
+
+    table, source = Table(rows, where=where), open_table(name, rows, spec.decimal)
+    bare = replace(spec, form="table", numeric=(), categorical=())
+    reading = _open_tables([source], table, Roles(), bare, Access(None, False, 1, None, 0, spec.version, Budget()))
+    found = [batch.positions for partition in reading.partitions for batch in partition.batches()]
+    if spec.form == "table":  # the condition may have settled how further columns are read
+        spec = replace(spec, **{key: getattr(reading.spec, key) for key in ("kinds", "codes", "integers", "doubles")})
+    both = where if spec.where is None else f"({spec.where}) AND ({where})"
+    return np.concatenate([np.zeros(0, np.int64), *found]), replace(spec, where=both)
+
+
 def matrix_columns(
     matrix: Array, table: Table, roles: Assigned, spec: ColumnSpec | None, keep: Sequence[str]
 ) -> Sequence[str] | None:
     """The names of a matrix's columns if something needs them, or None if it is read as it lies."""
+    keep = (*keep, *roles.keep)
     if not isinstance(matrix, np.ndarray):
         _refuse_columns(table, keep, "A sparse or device matrix")
     elif _needs_names(matrix, table, roles, spec) or keep:
@@ -102,7 +121,7 @@ def _open_files(files: Sequence[File], table: Table, roles: Roles, spec: ColumnS
     if "libsvm" in families:
         from corefit.io.formats.libsvm import open_libsvm
 
-        _refuse_columns(table, access.keep or (), "A LIBSVM file")
+        _refuse_columns(table, access.keep or roles.keep or (), "A LIBSVM file")
         return open_libsvm(contents, table, assign(roles, spec, None), spec, access)
     return _open_tables(contents, table, roles, spec, access)
 

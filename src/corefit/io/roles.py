@@ -1,7 +1,7 @@
-"""The columns that are not features: target, weights, offset and exposure."""
+"""The columns that are not features: target, weights, offset and exposure, and a coreset's guide and kept columns."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -26,6 +26,8 @@ class Roles:
     weights: Any = None
     offset: Any = None
     exposure: Any = None
+    guide: Any = None  # numbers from which a method makes its scores; it may have several columns, as a target may
+    keep: Any = None  # a tuple of the columns that a coreset only carries along
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,18 @@ class Assigned:
     target: tuple[str, ...]
     scalars: dict[str, str]  # role → name
     arrays: dict[str, Array | Factor]  # role → values; n × responses for a target of numbers
+    guide: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
 
     @property
     def written(self) -> list[str]:
         """The columns and expressions that the user wrote."""
         targets = () if "target" in self.arrays else self.target
-        return [*targets, *(name for role, name in self.scalars.items() if role not in self.arrays)]
+        guides = () if "guide" in self.arrays else self.guide
+        return [*targets, *guides, *(name for role, name in self.scalars.items() if role not in self.arrays)]
 
     def recorded(self, spec: ColumnSpec) -> ColumnSpec:
-        names = self.scalars.get
+        names, spec = self.scalars.get, replace(spec, guide=self.guide, kept=self.keep)
         return replace(
             spec, target=self.target, weights=names("weights"), offset=names("offset"), exposure=names("exposure")
         )
@@ -55,7 +60,17 @@ class Assigned:
 
 def check_length(role: str, length: int, count: int) -> None:
     if length != count:
-        raise CorefitError(f"{role} has {length:,} values for {count:,} rows. Give one value for each row.")
+        subject = "The array for guide= or method=" if role == "guide" else role
+        raise CorefitError(f"{subject} has {length:,} values for {count:,} rows. Give one value for each row.")
+
+
+def checked_keep(keep: Any) -> tuple[str, ...]:
+    """Return the names that a user's `keep=` gives, each once."""
+    names = [] if keep is None else [keep] if isinstance(keep, str) or not isinstance(keep, Iterable) else list(keep)
+    for name in names:
+        if not isinstance(name, str) or is_reserved(name):
+            raise CorefitError(f"keep= (--keep) takes the names of the input's own columns, not {name!r}.")
+    return tuple(dict.fromkeys(names))
 
 
 def role_values(roles: Roles, is_remote: Callable[[Any], bool]) -> dict[str, Any]:
@@ -89,7 +104,12 @@ def assign(roles: Roles, spec: ColumnSpec | None, count: int | None, first: int 
     check_responses(len(names))
     if spec and spec.target and names and len(names) != len(spec.target):
         raise CorefitError(f"The target has {len(names)} columns, where it had {len(spec.target)}. Give the same.")
-    return Assigned(names, scalars, arrays)
+    guide = _loaded(roles.guide)
+    guides = _target_names(guide, None)
+    if guides is None:
+        arrays["guide"] = columns = _guide(guide, first)
+        guides = tuple(f"{RESERVED}guide{k}" for k in range(columns.shape[1]))
+    return Assigned(names, scalars, arrays, guides, roles.keep or ())
 
 
 def role_label(name: str) -> str:
@@ -175,6 +195,17 @@ def _numbers(given: Any, role: str, first: int) -> Array:
         return _parsed(_labels(values, None), role, first)
     xp = namespace(values)
     return xp.astype(values, xp.float64, copy=False)
+
+
+def _guide(given: Any, first: int) -> Array:
+    values = _array(given, "guide")
+    if values.ndim == 1:
+        return _numbers(values, "guide", first)[:, None]
+    check_responses(values.shape[1])
+    columns = [_numbers(values[:, k], "guide", first) for k in range(values.shape[1])]
+    if not columns:
+        raise CorefitError("guide has no columns. Give a prediction for each row.")
+    return namespace(columns[0]).stack(columns, axis=1)
 
 
 def _target(given: Any, spec: ColumnSpec | None, first: int) -> Array | Factor:

@@ -67,7 +67,8 @@ def _spec(
         raise NoRowsError(f"There are no rows in {names}. Check that it is the right input.")
     spec = new_spec(probe, table, roles, given, version)
     _warn_of_extra_columns(filled, table)
-    return spec
+    marks = {source.facts.decimal for source in filled}
+    return replace(spec, decimal=marks.pop() if len(marks) == 1 else None)
 
 
 def _require_weights(facts: Facts, roles: Assigned, derive: dict[str, str]) -> None:
@@ -226,8 +227,8 @@ def _role_columns(roles: Assigned) -> dict[str, pa.Array]:
         if isinstance(values, Factor):
             known = np.array([level != MISSING for level in values.levels], bool)
             columns[roles.target[0]] = strings(values.levels).take(to_arrow(values.codes, known[values.codes]))
-        elif role == "target":
-            columns |= {name: to_arrow(to_host(values)[:, k]) for k, name in enumerate(roles.target)}
+        elif role in ("target", "guide"):
+            columns |= {name: to_arrow(to_host(values)[:, k]) for k, name in enumerate(getattr(roles, role))}
         else:
             columns[roles.scalars[role]] = to_arrow(to_host(values))
     return columns

@@ -36,6 +36,8 @@ EXAMINED_ROWS = 4096  # of a sample, to tell how well it knows the numeric colum
 def objection(problem: Problem) -> str | None:
     """Why this objective has no standard errors, if it has none."""
     objective, loss = problem.objective, problem.objective.loss
+    if problem.summary.is_estimate:
+        return "a segment of a coreset is not calibrated, so its own noise can be far above them. Fit with where="
     if isinstance(loss, NonSmoothLoss):
         return f"the {loss} loss has a corner, so its curvature does not give them"
     if loss.dispersion_rule is Dispersion.UNDEFINED:

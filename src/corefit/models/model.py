@@ -192,7 +192,7 @@ class Model:
         return {
             "predicts": self.description,
             "objective": f"{self.loss} loss + {self.alpha:g} × {self.penalty}",
-            "trained": f"{problem.summary.rows:,} rows, {columns:,} columns as {problem.encoding.width:,} features",
+            "trained": f"{problem.row_count} rows, {columns:,} columns as {problem.encoding.width:,} features",
             "method": self.method,
             "gap": _gap_in_words(self.gap, self.gap_bound),
             "effects": f"{effects} (the largest, per standard deviation)" if effects else "none",

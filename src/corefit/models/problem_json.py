@@ -92,6 +92,8 @@ SPEC_KEYS = {
     "computed_as_integers": "integers",
     "computed_as_doubles": "doubles",
     "rules_version": "version",
+    "kept": "kept",
+    "decimal_mark": "decimal",
 }
 
 
@@ -101,6 +103,7 @@ def spec_to_json(spec: ColumnSpec) -> Document:
 
 def spec_from_json(saved: Document) -> ColumnSpec:
     saved = {"rules_version": 1, "compared_as_text": [], "computed_as_integers": [], "computed_as_doubles": []} | saved
+    saved = {"kept": [], "decimal_mark": None} | saved
     fields: Document = {field: saved[key] for key, field in SPEC_KEYS.items()}
     fields |= {field: tuple(value) for field, value in fields.items() if isinstance(value, list)}
     return ColumnSpec(**fields)
@@ -110,6 +113,7 @@ def summary_to_json(summary: DataSummary) -> Document:
     return {
         "rows": summary.rows,
         "weight": summary.weight,
+        "estimated": summary.is_estimate,
         "skipped": summary.skipped,
         "missing": summary.missing,
         "labels": None if summary.labels is None else sorted(summary.labels.items()),
@@ -131,6 +135,7 @@ def summary_from_json(saved: Document) -> DataSummary:
         lowest_target=np.inf if saved["lowest_target"] is None else float(saved["lowest_target"]),
         skipped=saved["skipped"],
         missing=saved["missing"],
+        is_estimate=saved.get("estimated", False),
     )
 
 

@@ -82,7 +82,7 @@ def summary_of(record: ModelRecord) -> Summary:
     terms = tuple(_terms(record, contrasts, ratio is not None))
     base = None if contrasts.base is None else contrasts.outputs[contrasts.base]
     title = f"{_subject(problem)}: {objective.loss} loss, {objective.penalty} penalty, alpha {objective.alpha:.4g}"
-    return Summary(f"{title}, {problem.summary.rows:,} rows", terms, ratio, base, tuple(_notes(record, terms)))
+    return Summary(f"{title}, {problem.row_count} rows", terms, ratio, base, tuple(_notes(record, terms)))
 
 
 def _subject(problem: Problem) -> str:

@@ -159,3 +159,13 @@ def test_skipped_rows_are_counted_and_keep_their_positions(frame, same):
     rows = frame.assign(a=frame.a.mask(frame.index % 100 == 0))
     with pytest.warns(CorefitWarning, match="400 of 40,000 rows"):
         same(corefit.build(partitioned(rows), "y", size=300, seed=0), corefit.build(rows, "y", size=300, seed=0))
+
+
+def test_kept_columns_guides_and_given_samples_are_those_of_the_frame(frame, same):
+    rows, chances = partitioned(frame), 1 / (1 + np.exp(frame.b - frame.a))
+    for guide, lazy in [(chances, dd.from_pandas(chances, npartitions=3)), (LogisticRegression(),) * 2]:
+        found = corefit.build(rows, "y", keep=["LINE"], guide=lazy, size=300, seed=1)
+        same(found, corefit.build(frame, "y", keep=["line"], guide=guide, size=300, seed=1))
+        assert found.rows["line"].to_pylist() == frame.line[found.indices].tolist()
+    given = {"indices": range(0, len(frame), 50), "keep": "line", "calibrate": True, "seed": 0}
+    same(corefit.Coreset.of(rows, "y", **given), corefit.Coreset.of(frame, "y", **given))

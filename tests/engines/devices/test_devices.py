@@ -76,3 +76,13 @@ def test_a_device_without_float64_is_refused():
         pytest.skip("this array-api-strict has no such device")
     with pytest.raises(CorefitError, match="no float64"):
         corefit.build(strict.ones((9, 2), dtype=strict.float32, device=devices[0]), np.arange(9))
+
+
+def test_guides_and_given_samples_are_those_of_numpy(put, made):
+    X, y, w = made("binary")
+    for name, values in [("guide", np.column_stack([w / 2, 1 - w / 2])), ("method", w)]:
+        found = corefit.build(put(X), put(y), size=300, seed=0, **{name: put(values)})
+        assert_same_rows(found, corefit.build(X, y, size=300, seed=0, **{name: values}))
+    indices = np.arange(0, len(y), 20)
+    found = corefit.Coreset.of(put(X), put(y), indices=put(indices), calibrate=True, seed=0)
+    assert_same_rows(found, corefit.Coreset.of(X, y, indices=indices, calibrate=True, seed=0))

@@ -69,7 +69,7 @@ def _facts(examined: Examined) -> dict[str, str]:
         "Data": sources[0] + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""),
         "Scored": examined.evaluation.scope,
         "Objective": f"{objective.loss} loss + {objective.alpha:g} × {objective.penalty.name}",
-        "Trained on": f"{problem.summary.rows:,} rows, {problem.encoding.width:,} features",
+        "Trained on": f"{problem.row_count} rows, {problem.encoding.width:,} features",
         "Method": examined.record.method,
     }
 

@@ -74,6 +74,11 @@ class FrameSource:
         )
 
 
+def open_table(name: str, rows: pa.Table, decimal: str | None) -> Source:
+    facts = Facts(name, tuple(rows.column_names), len(rows), decimal=decimal)
+    return FrameSource.of(facts, list(map(_from_arrow, rows.columns)))
+
+
 def open_frame(data: Any, decimal: str) -> Source:
     modules = {kind.__module__.split(".")[0] for kind in type(data).__mro__}
     if isinstance(data, Mapping):

@@ -74,8 +74,9 @@ def open_libsvm(
     texts: Sequence[Text], table: Table, roles: Assigned, known: ColumnSpec | None, access: Access
 ) -> Reading:
     sources = tuple(text.file.name for text in texts)
-    if roles.scalars or roles.arrays or (known is None and set(roles.target) - {TARGET}):
-        role = next((role for role in SCALAR_ROLES if role in roles.scalars), "target")
+    if roles.scalars or roles.arrays or roles.guide or (known is None and set(roles.target) - {TARGET}):
+        other = "predictions or scores" if roles.guide else "target"
+        role = next((role for role in SCALAR_ROLES if role in roles.scalars), other)
         raise CorefitError(f"{sources[0]} is a LIBSVM file, which has only its label and features. Give no {role}.")
     is_indexed = known is not None and known.first_index is not None
     # Only the last line settles the range of the indices, so a pipe must be kept until then.
