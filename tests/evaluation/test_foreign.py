@@ -10,11 +10,12 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.svm import LinearSVC
 
 import corefit
-from corefit import CorefitError
+from corefit import CorefitError, estimators
 from tests import oracle
 
 ROWS = 400
 WEIGHTS = np.random.default_rng(0).uniform(0.5, 3, ROWS)
+LOG = sm.families.links.Log()
 NEWTON, TIGHT = {"solver": "newton-cholesky", "tol": 1e-10}, {"tol": 1e-10, "max_iter": 100_000}
 
 
@@ -31,6 +32,13 @@ def table(loss):
         ("logistic", lm.LogisticRegression(C=0.02, l1_ratio=0.4, solver="saga", class_weight={0: 2}, **TIGHT)),
         ("multinomial", lm.LogisticRegression(C=0.02, **NEWTON)),
         ("logistic", LinearSVC(C=0.01, fit_intercept=False, **TIGHT)),
+        ("logistic", estimators.LinearSVC(C=0.01, tol=1e-8)),
+        ("logistic", estimators.LogisticRegression(alpha=50, l1_ratio=0.5, tol=1e-8)),
+        ("logistic", estimators.LogisticRegression(C=0.02, tol=1e-8)),
+        ("squared", estimators.ElasticNetCV(alphas=[0.2], l1_ratio=0.3, tol=1e-8)),
+        ("squared", estimators.Lasso(0.1, tol=1e-8)),
+        ("squared", estimators.RidgeCV([200, 300])),
+        ("poisson", estimators.PoissonRegressor(alpha=0.1, l1_ratio=0.5, tol=1e-8)),
         ("squared", lm.LinearRegression()),
         ("squared", lm.Ridge(200)),
         ("squared", lm.RidgeCV([200, 300])),
@@ -56,7 +64,7 @@ def test_glum(loss, family):
     glum = pytest.importorskip("glum")
     x, y = table(loss)
     frame = pd.DataFrame(x, columns=list("abcd")).assign(d=pd.Categorical(np.where(x[:, 0] > 1, "high", "low")))
-    settings = {"family": family, "alpha": 0.05, "l1_ratio": 0.3, "gradient_tol": 1e-10}
+    settings = {"family": family, "alpha": 0.05, "l1_ratio": 0.3, "gradient_tol": 1e-7}
     for rows in (x, frame):
         model = glum.GeneralizedLinearRegressor(**settings).fit(rows, y, sample_weight=WEIGHTS)
         assert corefit.evaluate(model, rows, y, weights=WEIGHTS).gap < 1e-7
@@ -91,9 +99,6 @@ def test_statsmodels():
     for model in (sm.Probit(y > 1, ones).fit(disp=False), sm.GLM(y + 1, ones, sm.families.Gaussian(LOG)).fit()):
         with pytest.raises(CorefitError, match="cannot tell the loss"):
             corefit.evaluate(model, x, y > 1)
-
-
-LOG = sm.families.links.Log()
 
 
 def test_a_stated_objective_against_cvxpy():

@@ -84,8 +84,12 @@ def linear_model_of(model: Any) -> LinearModel:
 
 
 def _known_as(model: Any) -> str:
-    """Return the library and the class. A subclass may minimise something else, so it has its own name."""
-    return f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
+    """Return the library and the class. A subclass may minimise something else, so it has its own name.
+
+    corefit's estimators minimise what their namesakes do.
+    """
+    library = type(model).__module__.partition(".")[0]
+    return f"{'sklearn' if library == 'corefit' else library}.{type(model).__name__}"
 
 
 def _mixed(loss: str | None, strength: Any, l1_ratio: Any, **more: Any) -> Stated:
@@ -141,9 +145,12 @@ def _logistic_regression(model: Any) -> Stated:
     """scikit-learn has spelled the penalty with `penalty` and `C`, then with `l1_ratio`, and then with `alpha`."""
     loss, kind = "logistic" if len(model.classes_) == 2 else "multinomial", getattr(model, "penalty", "")
     inverse, alpha = getattr(model, "C", None), getattr(model, "alpha", None)
-    if isinstance(inverse, numbers.Real) == isinstance(alpha, numbers.Real):
+    given = [1 / float(inverse)] if isinstance(inverse, numbers.Real) else []
+    given += [float(alpha)] if isinstance(alpha, numbers.Real) else []
+    changed = set(given) - {1.0}  # the default of each
+    if not given or len(changed) > 1:
         return Stated(loss, doubt="it is not clear whether C or alpha sets its penalty")
-    strength = 0.0 if kind is None else 1 / float(inverse) if isinstance(inverse, numbers.Real) else alpha
+    strength = 0.0 if kind is None else changed.pop() if changed else 1.0
     ratio = {"l1": 1.0, "l2": 0.0}.get(kind, model.l1_ratio or 0.0)
     objective = _mixed(loss, strength, ratio, class_weight=model.class_weight)
     return _with_liblinear(objective, model) if model.solver == "liblinear" else objective
@@ -155,7 +162,8 @@ def _linear_svc(model: Any) -> Stated:
 
 
 def _with_liblinear(objective: Stated, model: Any) -> Stated:
-    return replace(objective, doubt="liblinear penalises the intercept") if model.fit_intercept else objective
+    is_penalised = model.fit_intercept and not type(model).__module__.startswith("corefit.")
+    return replace(objective, doubt="liblinear penalises the intercept") if is_penalised else objective
 
 
 def _least_squares(model: Any) -> Stated:
