@@ -191,7 +191,9 @@ def test_saved_rows_give_the_batch_again(read):
 def test_rows_of_differing_types_are_joined():
     first = pa.table({"month": [1], "x": [2**60 + 1], "only": [True]})
     second = pa.table({"x": [0.5], "month": ["May"]})
-    assert joined([first, second]).to_pydict() == {"month": ["1", "May"], "x": [2.0**60, 0.5], "only": [True, None]}
+    expected = {"month": ["1", "May"], "x": [str(2**60 + 1), "0.5"], "only": [True, None]}  # a double would lose the 1
+    assert joined([first, second]).to_pydict() == expected
+    assert joined([pa.table({"x": [3]}), second])["x"].to_pylist() == [3.0, 0.5]
 
 
 @pytest.mark.parametrize(
