@@ -28,8 +28,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SECTION = re.compile(r"(<!-- (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 CEILING = 1.25 * BUDGET  # a section is stopped here, before it can bring the machine down
 MINUTES = 30  # what a section may take
-WITH_CASES = ("speed", "overheads", "scaling", "accuracy", "guided", "streams", "estimators")
-WITH_SCALE = (*WITH_CASES, "hard", "files", "selection", "evaluation", "cluster")
+WITH_CASES = ("speed", "overheads", "scaling", "accuracy", "submodels", "guided", "streams", "estimators")
+WITH_SCALE = (*WITH_CASES, "hard", "stepwise", "files", "selection", "evaluation", "cluster")
 
 
 def megabytes_used(folder: str) -> float:

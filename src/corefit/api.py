@@ -41,6 +41,7 @@ def build(
     penalty: str | Penalty = "l2",
     alpha: float | Iterable[float] = 1.0,
     size: int | None = None,
+    tol: float | None = None,
     method: str | Callable[..., Any] | ArrayLike = "auto",
     guide: Any = None,
     keep: str | Iterable[str] = (),
@@ -66,6 +67,9 @@ def build(
     a column, an SQL expression or an array. The default `size` is 50 rows for each parameter, and at least 1,000.
     A list for `alpha` gives one coreset for that whole range. The path "-" is standard input, which is read once.
 
+    With `tol`, it reads on until the coreset's own fit is within `tol` on all rows, or warns: see `Coreset.gap`. The
+    rows then match the second moments of all rows too, and so serve `Coreset.fit` and `Coreset.select` far better.
+
     `memory`, in bytes or as "2GB", is how much may be used to keep decoded rows between passes: 512 MB by default.
     Beyond it, Parquet is decoded again for each pass, and parsed text waits in a temporary file.
 
@@ -77,20 +81,21 @@ def build(
     if _is_auto(alpha):
         raise CorefitError("build cannot choose alpha. Use fit(alpha='auto'), or give a list: a range to serve.")
     settings = Settings.checked(loss, penalty, alpha, class_weight, positive, fit_intercept, standardize)
-    construct, request = method_for(method, guide), Request.checked(size, epsilon, delta, replace, radius)
+    construct, request = method_for(method, guide), Request.checked(size, epsilon, delta, replace, radius, tol)
     roles, seed = Roles(target, weights, offset, exposure, construct.guide, checked_keep(keep)), checked_seed(seed)
     if isinstance(source := source_of(data), str) and source == "-" and engine is None and guide is None:
         from corefit.coresets.stream.stream import build_once
 
+        if tol is not None:
+            raise CorefitError("tol (--tol) needs several passes, and a pipe is read once. Save the rows to a file.")
         return build_once(data, roles, settings, request, method, seed, progress)
     with serial_blas():
         scanner = open_scanner(data, roles, engine, progress, memory, keeps_rows=True)
         context = open_context(scanner, settings, seed, _aim(construct, request))
         chosen = select(construct, context, request)
     inputs = context.rows.scanner.reading.sources
-    return Coreset(
-        CoresetRecord(context.problem, chosen.rows, inputs, chosen.method, chosen.guarantee, context.draws.key)
-    )
+    fields = (context.problem, chosen.rows, inputs, chosen.method, chosen.guarantee, context.draws.key)
+    return Coreset(CoresetRecord(*fields, gap=chosen.gap))
 
 
 def fit(

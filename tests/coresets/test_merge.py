@@ -129,7 +129,6 @@ def test_one_name_for_different_rows_is_no_overlap(tmp_path):
     [
         ({}, "line", {}, "target: coreset 1 has 'late', and coreset 2 has 'line'"),
         ({}, "late", {"loss": "hinge"}, "coreset 1 is for the logistic loss, but .* hinge"),
-        ({}, "late", {"alpha": 2}, "alpha: coreset 1 has 1, and coreset 2 has 2"),
         ({}, "late", {"penalty": "l1"}, "penalty: coreset 1 has l2, and coreset 2 has l1"),
         ({}, "late", {"class_weight": {"no": 2}}, "class_weight: coreset 1 has None, and coreset 2 has 'no': 2"),
         ({}, "late", {"offset": "load"}, "offset: coreset 1 has none, and coreset 2 has 'load'"),

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperCommand
 
-from corefit.cli.commands import build, evaluate, fit, info, merge, predict
+from corefit.cli.commands import build, evaluate, fit, info, merge, predict, select
 from corefit.cli.demo import demo
 from corefit.cli.options import flattened
 from corefit.errors import CorefitError
 
-COMMANDS = (fit, predict, evaluate, build, merge, info, demo)
+COMMANDS = (fit, predict, evaluate, build, select, merge, info, demo)
 FLAG_WIDTH = 19
 
 # Click's UsageError, which Typer does not export, and takes from its own copy of Click in later versions.

@@ -61,7 +61,7 @@ def fit(
     if isinstance(arguments.get("alpha"), list):
         arguments.setdefault("folds", api.FOLDS)
     if len(files) == 1 and saved_kind(files[0]) == "coreset":
-        model = _fit_coreset(files[0], arguments | columns.given() | reading.given() | running.given())
+        model = _fit_coreset(files[0], arguments | columns.arguments() | reading.given() | running.given())
     else:
         table = table_of(data, columns, reading, if_coreset="Fit it alone, or join coresets with corefit merge first.")
         with started(running) as engine:
@@ -80,12 +80,57 @@ def _fit_coreset(path: str, given: dict[str, Any]) -> "Model":
             f"Choosing alpha takes real rows to validate on, and {path} is a coreset, whose rows were picked to fit. "
             "Run --alpha auto on the table, or give --alpha one number."
         )
-    if flags := [f"--{name.replace('_', '-')}" for name in given if name not in ("alpha", "progress")]:
+    changes = {name: given.pop(name, None) for name in ("features", "exclude", "penalty", "alpha")}
+    if flags := [f"--{name.replace('_', '-')}" for name in given if name != "progress"]:
         raise CorefitError(
-            f"{path} is a coreset, which has its own rows, columns and objective, so {', '.join(flags)} cannot apply. "
-            "Only --alpha can change. For the rest, fit the table or build again."
+            f"{path} is a coreset, which has its own rows and loss, so {', '.join(flags)} cannot apply. Only "
+            "--features, --exclude, --penalty and --alpha can change. For the rest, fit the table or build again."
         )
-    return Coreset(read_coreset(path, None)).fit(alpha=given.get("alpha"))
+    return Coreset(read_coreset(path, None)).fit(**changes)
+
+
+@dataclass(frozen=True)
+class Search(Flags):
+    criterion: Annotated[str | None, options.option("NAME", "bic (the default) or aic.")] = None
+    direction: Annotated[str | None, options.option("NAME", "both (the default), forward or backward.")] = None
+    features: Annotated[options.Texts, options.option("A,B", "The columns to choose among. Default: all.")] = None
+    exclude: Annotated[options.Texts, options.option("A,B", "Columns to leave out.")] = None
+
+
+def select(
+    coreset: Annotated[str, options.argument("CORESET", "A coreset that build saved, best with --tol.")],
+    search: Search,
+    reading: options.Reading,
+    running: options.Running,
+    data: Annotated[
+        options.Texts, options.option("FILE", "The coreset's table, to settle close steps. Repeat it for several.")
+    ] = None,
+    output: Annotated[str | None, options.option("FILE", "Save the model, as JSON.", "--output", "-o")] = None,
+    memory: options.Memory = None,
+    summary: options.FullSummary = False,
+    as_json: options.Json = False,
+) -> None:
+    """Choose a model's columns on a coreset, by BIC or AIC.
+
+    \b
+      corefit build bank.csv --target y --tol 1e-8 -o core.parquet
+      corefit select core.parquet --data bank.csv -o model.json
+    """
+    from corefit import api
+    from corefit.cli.showing import show_model
+    from corefit.coresets.coreset import Coreset
+
+    if not isinstance(core := api.load(coreset), Coreset):
+        raise CorefitError(f"{coreset} is a model, not a coreset. Make one with corefit build.")
+    if not data and (flags := [f"--{name.replace('_', '-')}" for name in reading.given()]):
+        raise CorefitError(f"{', '.join(flags)} can only say how to read the table. Give that as --data.")
+    check_output(output, [coreset, *(data or [])])
+    table = table_of(data, reading, if_coreset="Give the table that it was built from.") if data else None
+    with started(running) as engine:
+        model = core.select(**search.arguments(), data=table, engine=engine.get("engine"), memory=memory)
+    if output is not None:
+        model.save(output)
+    show_model(model, as_json=as_json, summary=summary, saved=output)
 
 
 def predict(
@@ -187,6 +232,9 @@ def build(
     sampling: options.Sampling,
     proof: options.Proof,
     carrying: options.Carrying,
+    tol: Annotated[
+        float | None, section("Sampling")("GAP", "Read on until the coreset's fit is this close on all rows.")
+    ] = None,
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
@@ -206,7 +254,8 @@ def build(
     table = table_of(data, columns, reading, if_coreset="To make it smaller, use corefit merge with --size.")
     check_coreset_output(output, data)
     with started(running) as engine:
-        coreset = api.build(table, **arguments, **proof.arguments(), **carrying.arguments(), **engine, memory=memory)
+        arguments |= proof.arguments() | carrying.arguments()
+        coreset = api.build(table, **arguments, **engine, memory=memory, tol=tol)
     coreset.save(output)
     show_coreset(coreset, as_json=as_json, saved=output)
 

@@ -93,8 +93,8 @@ def show_coreset(coreset: Coreset, *, as_json: bool, saved: str | None = None) -
     problem, alphas = record.problem, record.problem.settings.alphas
     if as_json:
         own = {"size": len(coreset), "weight": float(weights.sum()), "alphas": alphas, "inputs": record.inputs}
-        made = {"method": record.method, "guarantee": record.guarantee, "seed": record.seed, "output": saved}
-        show_json({"kind": "coreset", **problem_data(problem), **own, **made})
+        made = {"method": record.method, "guarantee": record.guarantee, "seed": record.seed, "gap": record.gap}
+        show_json({"kind": "coreset", **problem_data(problem), **own, **made, "output": saved})
         return
     show_heading(f"Coreset of {len(coreset):,} rows for {description(problem)}", first=True)
     show_facts(
@@ -118,7 +118,7 @@ def show_model(model: Model, *, as_json: bool, summary: bool, saved: str | None 
     if as_json:
         made = {
             name: getattr(record, name)
-            for name in ("method", "seed", "gap", "gap_bound", "passes", "holdout", "validation")
+            for name in ("method", "seed", "gap", "gap_bound", "passes", "holdout", "validation", "selection")
         }
         fitted = {"features": model.features, "coef": model.coef.tolist(), "intercept": record.beta[-1].tolist()}
         if record.beta.shape[1] == 1:
@@ -130,6 +130,7 @@ def show_model(model: Model, *, as_json: bool, summary: bool, saved: str | None 
     show_heading(f"Model of {model.description}", first=True)
     own = [("Alpha", _choice(record)), ("Gap", _gap(record)), ("Method", _method(record)), ("Saved", saved)]
     show_facts([*problem_facts(record.problem), *own])
+    _show_selection(record)
     _show_holdout(record)
     _show_effects(record)
     if summary:
@@ -138,9 +139,9 @@ def show_model(model: Model, *, as_json: bool, summary: bool, saved: str | None 
 
 
 def _gap(record: ModelRecord) -> str:
-    if record.passes == 0:
+    if record.passes == 0 and record.gap is None:
         return "not measured, as only the coreset was read; corefit evaluate measures it on the table"
-    passes = f"after {counted(record.passes, 'pass', 'passes')} over the rows"
+    passes = f"after {counted(record.passes, 'pass', 'passes')} over the rows" if record.passes else "as build found"
     if record.gap is None or record.gap == math.inf:
         return f"unknown, {passes}"
     is_proved = record.gap_bound is not None and record.gap_bound < math.inf
@@ -161,6 +162,21 @@ def _choice(record: ModelRecord) -> str | None:
     alphas, folds = record.validation["alphas"], record.validation["folds"]
     tried = f"{counted(len(alphas), 'value')} from {min(alphas):.3g} to {max(alphas):.3g}"
     return f"the best of {tried}, by {folds}-fold cross-validation"
+
+
+def _show_selection(record: ModelRecord) -> None:
+    if record.selection is None:
+        return
+    show_heading(f"Steps by {record.selection['criterion'].upper()}")
+    rows = [
+        [
+            f"{step['action']} {step['column'] or ''}",
+            f"{step['change']:+,.1f} ± {step['error']:,.1f}" if step["column"] else "",
+            step["status"] + (f", against {listed(step['rivals'], 3)}" if step["rivals"] else ""),
+        ]
+        for step in record.selection["steps"]
+    ]
+    show_table(rows, last_is_text=True)
 
 
 def _show_holdout(record: ModelRecord) -> None:

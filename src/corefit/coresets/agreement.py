@@ -78,18 +78,18 @@ _SPEC_ASPECTS: dict[str, Callable[[ColumnSpec], Any]] = {
 
 
 def shared_settings(named: Named) -> Settings:
-    """The loss is left open only if every input left it open."""
+    """The loss is left open only if every input left it open. The alphas are those of all the inputs."""
     decided = [(name, problem) for name, problem in named if not _may_change_loss(problem)]
     _require_same(decided, "loss", lambda problem: problem.objective.loss.name)
     _require_same(named, "penalty", lambda problem: problem.objective.penalty.name)
-    _require_same(named, "alpha", lambda problem: ", ".join(f"{alpha:.15g}" for alpha in problem.settings.alphas))
     _require_same(named, "fit_intercept", lambda problem: problem.settings.fit_intercept)
     _require_same(named, "standardize", lambda problem: problem.settings.standardize)
     _require_same(named, "class_weight", _class_weight)
     chosen = [(name, problem) for name, problem in named if problem.settings.positive is not None]
     _require_same(chosen, "positive class", lambda p: _label_text(p.settings.positive, p.encoding.spec))
     stated = next((problem.settings.loss for _, problem in named if problem.settings.loss), None)
-    return replace((chosen or named)[0][1].settings, loss=stated)
+    alphas = tuple(sorted({alpha for _, problem in named for alpha in problem.settings.alphas}))
+    return replace((chosen or named)[0][1].settings, loss=stated, alphas=alphas)
 
 
 def require_same_loss(named: Named, merged: Problem) -> None:

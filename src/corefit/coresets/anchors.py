@@ -210,7 +210,7 @@ def anchors(
     first = objectives[0]
     if is_classified(first) and np.count_nonzero(block.weights @ class_members(block.y, True)) < 2:
         probes = starts if len(starts) > 1 and not starts[0].any() else _probes(block)
-        return [_anchor_at(first, block, beta, _broad(first, block, beta)) for beta in probes]
+        return [anchor_at(first, block, beta, _broad(first, block, beta)) for beta in probes]
     fits: list[Importance] = []
     for at, objective in enumerate(objectives):
         start = starts[at] if at < len(starts) else fits[-1].beta if fits and first.loss.convex else None
@@ -223,16 +223,16 @@ def anchor(objective: Objective, block: EncodedBatch, tol: float, start: Floats 
     solution = solve(objective, block, max(tol, 1e-5) if isinstance(objective.loss, NonSmoothLoss) else tol, start)
     point = solution.point if objective.loss.convex and solution.loss is objective.loss else None
     is_last = point is not None and np.array_equal(point.beta, solution.last)
-    return _anchor_at(objective, block, solution.last, solution.loss, point.sums if point and is_last else None)
+    return anchor_at(objective, block, solution.last, solution.loss, point.sums if point and is_last else None)
 
 
 def constant_anchor(objective: Objective, block: EncodedBatch) -> Importance:
     """With no coefficients, so that no row's features can make its loss overflow."""
     beta = null_beta(objective, block)
-    return _anchor_at(objective, block, beta, _broad(objective, block, beta))
+    return anchor_at(objective, block, beta, _broad(objective, block, beta))
 
 
-def _anchor_at(
+def anchor_at(
     objective: Objective, block: EncodedBatch, beta: Floats, loss: Loss, sums: Sums | None = None
 ) -> Importance:
     broad = _broad(objective, block, beta) if isinstance(loss, SmoothedLoss) else loss

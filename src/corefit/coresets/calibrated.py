@@ -8,40 +8,47 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corefit.arrays import Floats, Integers
-from corefit.coresets.anchors import Scoring, anchors, balance, class_members, constraints, is_classified, normalised
-from corefit.coresets.method import Request, Selection, everything
+from corefit.coresets.anchors import (
+    Importance,
+    Scoring,
+    anchors,
+    balance,
+    class_members,
+    constraints,
+    is_classified,
+    normalised,
+)
+from corefit.coresets.method import Selection, everything
 from corefit.coresets.raking import rake
 from corefit.coresets.reservoir import objectives_across, sample_reservoir
 from corefit.coresets.sampling import choose
-from corefit.coresets.survey import FitContext, warn_of_small_size
+from corefit.coresets.second_moments import QUICK, FurtherSums
+from corefit.coresets.survey import FitContext
 from corefit.design.draws import Draws
 from corefit.design.encoded import EncodedBatch
 from corefit.objective import Objective
+from corefit.solvers.derivatives import Sums, Together
 
 GUARANTEE = (
     "Measured, not proved. The rows match the full gradient near the optimum, for these columns and this alpha; "
-    "evaluate measures the gap. Rebuild for new columns, and validate on real rows, not on the coreset."
+    "evaluate measures the gap. Any second moments are those of a larger sample, so fits with fewer columns or another "
+    "penalty are rougher. Rebuild for new columns, and validate on real rows, not on the coreset."
 )
+POLISHED = 1e-10  # the squared miss of the gradient, relative to the sample's noise, after the further sums
 
 
-def calibrated(context: FitContext, request: Request) -> Selection:
+def calibrated(context: FitContext, size: int) -> Selection:
     problem = context.problem
-    size = request.rows(problem.parameters)
     if size >= context.count:
         return everything(context, "calibrated")
     objectives = objectives_across(problem.objective, problem.settings.alphas)
     plan, draws = context.plan(size), context.draws.stage("reduce")
     if context.count <= 2 * plan.reservoir_size:
-        return Selection(reduce(context.gather(), objectives, size, draws).block.batch, "calibrated", GUARANTEE)
-    reservoir = sample_reservoir(context, objectives, plan)
-    return Selection(
-        reduce(reservoir.block, objectives, size, draws, reservoir.anchors).block.batch, "calibrated", GUARANTEE
-    )
-
-
-def auto(context: FitContext, request: Request) -> Selection:
-    warn_of_small_size(request.rows(context.problem.parameters), context.problem)
-    return calibrated(context, request)
+        reduced = reduce(context.gather(), objectives, size, draws, work=QUICK)
+    else:
+        reservoir = sample_reservoir(context, objectives, plan)
+        reduced = reduce(reservoir.block, objectives, size, draws, reservoir.anchors, work=QUICK)
+    return Selection(reduced.block.batch, "calibrated", GUARANTEE)
 
 
 @dataclass(frozen=True)
@@ -57,28 +64,76 @@ def reduce(
     draws: Draws,
     starts: Sequence[Floats] | None = None,
     attempts: int = 3,
+    work: float = 0,
 ) -> Reduced:
-    """Fit, score, sample and calibrate; keep the attempt that calibrates best. Each call needs fresh `draws`."""
-    fits = anchors(objectives, block, 1e-9, starts or ())
+    """Fit, score, sample and calibrate, to the further sums too if `work` allows. Each call needs fresh `draws`."""
+    scores, gradients, fits = scored(block, anchors(objectives, block, 1e-9, starts or ()), size, draws)
+    own = (len(objectives) - 1) // 2
+    has_fit = len(fits) == len(objectives) and fits[own].beta.any()  # rows of one class are only probed
+    further = FurtherSums.planned(objectives[own], fits[own].beta, block, size, work) if has_fit else None
+    totals = [] if further is None else block.run(Together(further.probes))
+    targets = Targets(objectives[own], fits, gradients, further, totals)
+    return Reduced(calibrated_sample(block, scores, targets, size, draws, attempts)[0], [fit.beta for fit in fits])
+
+
+def scored(
+    block: EncodedBatch, fits: Sequence[Importance], size: int, draws: Draws
+) -> tuple[Floats, Floats, list[Importance]]:
+    """Return each row's score, the block's gradient at each of its `fits`, and those fits with their shares."""
     # The fits have seen these rows, so a huge leverage is real. The cap only keeps it from using up a term's share.
     importances = [replace(fit, cap=np.full_like(fit.cap, 1e100)) for fit in normalised(fits, block)]
-    classified = is_classified(objectives[0])
-    weights, members = block.weights, class_members(block.y, classified)
-    class_totals = weights @ members
-    scoring = Scoring(importances, balance(class_totals, _level_totals(block), classified), size, draws)
-    scores, gradients, _ = scoring.scores(block)
-    groupings = [members.argmax(axis=1), *sorted(block.codes, key=_span)]
-    best, least = block, np.inf
+    classified = fits[0].loss.target_domain.has_classes
+    evenly = balance(block.weights @ class_members(block.y, classified), _level_totals(block), classified)
+    scores, gradients, _ = Scoring(importances, evenly, size, draws).scores(block)
+    return scores, gradients, importances
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The sums that a sample has to match."""
+
+    objective: Objective
+    fits: Sequence[Importance]
+    gradients: Floats  # at each of `fits`
+    further: FurtherSums | None
+    totals: Sequence[Sums]  # of its probes
+
+
+def calibrated_sample(
+    pool: EncodedBatch,
+    scores: Floats,
+    targets: Targets,
+    size: int,
+    draws: Draws,
+    attempts: int = 3,
+    pool_chances: Floats | float = 1.0,
+) -> tuple[EncodedBatch, bool]:
+    """Return the draw from `pool` that calibrates best, and whether it matches the further sums too.
+
+    `pool_chances` are those with which the pool's rows were drawn from the rows that the targets are of.
+    """
+    classified = is_classified(targets.objective)
+    members = class_members(pool.y, classified)
+    groupings = [members.argmax(axis=1), *sorted(pool.codes, key=_span)]
+    least = np.inf
     for attempt in range(attempts):
-        index, chances = choose(scores, scores / draws.stage(attempt).uniform(block.batch), size, groupings)
-        sample = block.take(index)
-        wanted = constraints(sample, importances, gradients, class_totals, classified)
-        raked, miss, first_miss = rake(weights[index] / chances, chances, wanted)
+        index, chances = choose(scores, scores / draws.stage(attempt).uniform(pool.batch), size, groupings)
+        sample = pool.take(index).weighted(pool.weights[index] / chances)
+        chances = chances * np.broadcast_to(pool_chances, len(pool))[index]
+        wanted = constraints(sample, targets.fits, targets.gradients, pool.weights @ members, classified)
+        raked, miss, first_miss = rake(sample.weights, chances, wanted)
         if not miss >= least:
-            best, least = sample.weighted(raked), miss
+            best, least = (sample, chances, wanted, raked, first_miss), miss
         if miss <= 1e-4 * first_miss:
             break
-    return Reduced(best, [importance.beta for importance in importances])
+    sample, chances, wanted, raked, first_miss = best
+    if targets.further is not None:
+        moved = targets.further.raked(sample, chances, targets.totals, float(pool.weights.sum()))
+        if moved is not None:
+            polished, miss, _ = rake(moved, chances, wanted, POLISHED)
+            if miss <= max(least, 1e-7 * first_miss):  # the further sums never cost the optimum its accuracy
+                return sample.weighted(polished), True
+    return sample.weighted(raked), False
 
 
 def _level_totals(block: EncodedBatch) -> Floats:

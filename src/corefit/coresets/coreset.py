@@ -12,24 +12,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from corefit.arguments import checked_flag, checked_number, checked_seed
+from corefit.arguments import checked_flag, checked_seed
 from corefit.arrays import Floats, Integers
 from corefit.coresets.given import GivenSample, open_whole
 from corefit.coresets.record import CoresetRecord
 from corefit.coresets.solver_params import solver_params
+from corefit.coresets.submodels import chosen_columns, fit_on, penalised
 from corefit.design.encoded import EncodedBatch
 from corefit.design.problem import ClassWeight, Settings
 from corefit.design.spec import RESERVED
-from corefit.errors import warn
+from corefit.errors import CorefitError
 from corefit.io.roles import Roles, checked_keep
 from corefit.losses.base import Loss
-from corefit.models.inference import inference, warn_of_separation
 from corefit.models.model import Model
-from corefit.models.storage import ModelRecord
 from corefit.parallel import serial_blas
 from corefit.penalties import Penalty
 from corefit.printable import printable
-from corefit.solvers.newton import solve
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -194,19 +192,113 @@ class Coreset:
         """The labels in all the rows, sorted. None for regression."""
         return self._record.problem.encoding.class_values
 
-    def fit(self, *, alpha: float | None = None) -> Model:
-        """The model that is optimal on these rows, by default at the alpha that they were built for."""
-        record = self._record
-        problem = record.problem if alpha is None else record.problem.with_alpha(checked_number("alpha", alpha))
-        problem.require_classes()
-        block = self._block.compact()
+    @property
+    def gap(self) -> float | None:
+        """The gap of `fit()` on all rows, as `build(tol=…)` measured it.
+
+        Returns
+        -------
+        float or None
+            An estimate under the rule of every fit, or None if the coreset was not built with `tol`.
+
+        Examples
+        --------
+        >>> import corefit, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(5000, 2))
+        >>> corefit.build(X, np.sin(3 * X[:, 0]) > X[:, 1], tol=1e-8, seed=0).gap < 1e-8
+        True
+        """
+        return self._record.gap
+
+    def fit(
+        self,
+        *,
+        features: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        penalty: str | Penalty | None = None,
+        alpha: float | None = None,
+    ) -> Model:
+        """Fit a model to these rows, by default the one that they were built for.
+
+        Parameters
+        ----------
+        features, exclude : list of str, optional
+            The columns to use, or to leave out. A category goes in or out whole, and a matrix's columns are x0, x1, ….
+        penalty, alpha : optional
+            As in `corefit.fit`.
+
+        Returns
+        -------
+        Model
+            It needs only its own columns of a table, but all the columns of a matrix.
+
+        Examples
+        --------
+        >>> import corefit, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(5000, 3))
+        >>> core = corefit.build(X, np.sin(3 * X[:, 0]) > X[:, 1], seed=0)
+        >>> core.fit(exclude=["x2"], penalty="l1", alpha=5).features
+        ('x0', 'x1')
+        """
+        problem = self._record.problem
+        columns = chosen_columns(problem.encoding.spec, features, exclude)
         with serial_blas():
-            solution = solve(problem.objective, block, 1e-9)
-            found = inference(problem, solution, block, is_coreset=True)
-        warn_of_separation(problem, solution, "The coreset's rows")
-        if solution.gap > 1e-6:
-            warn(f"The fit on the coreset stopped short of its optimum: {solution.stop_reason}.")
-        return Model(ModelRecord(problem, solution.beta, record.method, record.seed, gap=None, passes=0, **found))
+            return Model(fit_on(self._record, penalised(problem, penalty, alpha), columns))
+
+    def select(
+        self,
+        criterion: str = "bic",
+        *,
+        direction: str = "both",
+        features: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        data: Any = None,
+        target: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        engine: str | None = None,
+        memory: float | str | None = None,
+    ) -> Model:
+        """Choose columns one at a time by AIC or BIC, with no penalty and with n the count of all rows.
+
+        Parameters
+        ----------
+        criterion : {"bic", "aic"}
+        direction : {"both", "forward", "backward"}
+            "forward" adds to the null model, "backward" drops from the full one, and "both" starts at the null model
+            and takes whichever move is best.
+        features, exclude : list of str, optional
+            The columns to choose among, as in `fit`.
+        data : optional
+            The rows that the coreset stands for. Steps that the coreset cannot decide are then settled on them, and
+            the chosen model is fitted to them. Without, such steps are marked as undecided, with a warning.
+        target, weights, offset, exposure, engine, memory : optional
+            For `data`, as in `corefit.evaluate`.
+
+        Returns
+        -------
+        Model
+            With the steps in `Model.selection`.
+
+        Examples
+        --------
+        >>> import corefit, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(5000, 3))
+        >>> y = X[:, 1] + np.random.default_rng(1).logistic(size=5000) > 0
+        >>> corefit.build(X, y, tol=1e-8, seed=0).select(data=X, target=y).features
+        ('x1',)
+        """
+        from corefit.selection.stepwise import checked_search, context_for, select_columns
+
+        record, roles = self._record, Roles(target, weights, offset, exposure)
+        criterion, direction = checked_search(record.problem, criterion, direction)
+        columns = chosen_columns(record.problem.encoding.spec, features, exclude)
+        if data is None and any(role is not None for role in (target, weights, offset, exposure)):
+            raise CorefitError("target, weights, offset and exposure describe the data. Give data= too, or none.")
+        with serial_blas():
+            context = None if data is None else context_for(record, data, roles, engine, memory)
+            return Model(select_columns(record, columns, criterion, direction, context))
 
     def filter(self, where: str) -> Coreset:
         """The segment of these rows that meets a condition: a weighted sample, which is no longer calibrated.

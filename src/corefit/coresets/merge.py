@@ -38,6 +38,11 @@ OF_UNION = (
 )
 LARGEST_FACTOR = 1e100
 UNPROVED = "Nothing is proved of this merge; evaluate measures the gap."
+CHECKED_INPUTS = (
+    " Each input matched the second moments of all its own rows, which helps as far as their optima agree. Their gaps "
+    "do not carry over."
+)
+OTHER_ALPHAS = " The inputs were built at different alphas, and each matches its gradient only at its own."
 
 
 def merge(
@@ -50,8 +55,8 @@ def merge(
     """One coreset for all the rows that `coresets` stand for. Each is a `Coreset`, or a saved one's path or glob.
 
     Without `size` every row is kept. `factors` multiplies each input's weights, so that old days can fade; an input
-    with a factor of 0 is left out. The inputs need the same target, features and objective, but not the same classes,
-    levels or column order.
+    with a factor of 0 is left out. The inputs need the same target, features, loss and penalty, but not the same
+    classes, levels, column order or alpha. The result serves all their alphas, and `fit` takes the middle one.
     """
     if factors is not None and (isinstance(coresets, Set) or isinstance(factors, Mapping | Set)):
         raise CorefitError("factors go with the coresets by their order. Give both as lists.")
@@ -138,17 +143,22 @@ def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Seque
     standing = {METHODS[r.method].standing_guarantee if r.method in METHODS else UNPROVED for r in sampled}
     if len(standing) > 1:
         return UNPROVED
+    is_one_alpha = all(record.problem.settings.alphas == problem.settings.alphas for record in sampled)
     if shared := standing.pop():
-        return shared
+        checked = CHECKED_INPUTS * all(record.gap is not None for record in sampled)
+        return f"{shared}{checked}{'' if is_one_alpha else OTHER_ALPHAS}"
     problems = [problem, *(record.problem for record in sampled)]
     has_one_loss = len({each.objective.loss.name for each in problems}) == 1
     if reason := next(filter(None, map(drift, problems)), None if has_one_loss else "the loss changes"):
         return f"Nothing is proved, since {reason} in a merge; evaluate measures the gap."
+    largest = max(record.problem.settings.alphas[0] for record in sampled)
+    least = "" if is_one_alpha else f" That holds only for an alpha of {largest:g} or more."
     # An earlier merge is not quoted, or the text of a running merge would grow for ever.
     quoted = [f" Of one input: {record.guarantee}" for record in sampled if not isinstance(record, MergedRecord)]
     return (
         f"A union of {len(records):,} coresets. Where each is within a relative ε′ of its own objective, the union is "
-        f"within ε′·(loss + {sum(scales):g}·alpha·penalty), and their chances of failure add.{''.join(quoted[:1])}"
+        f"within ε′·(loss + {sum(scales):g}·alpha·penalty), and their chances of failure add."
+        f"{least}{''.join(quoted[:1])}"
     )
 
 

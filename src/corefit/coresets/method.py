@@ -36,6 +36,7 @@ class Request:
     delta: float | None = None
     replace: bool | None = None
     radius: float | None = None
+    tol: float | None = None  # for the gap of the coreset's own fit
 
     @staticmethod
     def checked(
@@ -44,6 +45,7 @@ class Request:
         delta: float | None = None,
         replace: bool | None = None,
         radius: float | None = None,
+        tol: float | None = None,
     ) -> Request:
         if size is not None and epsilon is not None:
             raise CorefitError("epsilon sets the size, so give size or epsilon, not both.")
@@ -59,12 +61,13 @@ class Request:
             None if delta is None else checked_between("delta", delta, 1),
             None if replace is None else bool(replace),
             None if radius is None else checked_between("radius", radius, math.inf),
+            None if tol is None else checked_between("tol", tol, math.inf),
         )
 
     @property
     def options(self) -> list[str]:
-        """The research options that were given."""
-        return [name for name in ("epsilon", "delta", "replace", "radius") if getattr(self, name) is not None]
+        """Those of the options that were given, which only some methods read."""
+        return [name for name in ("epsilon", "delta", "replace", "radius", "tol") if getattr(self, name) is not None]
 
     def rows(self, parameters: int) -> int:
         return default_size(parameters) if self.size is None else self.size
@@ -75,6 +78,7 @@ class Selection:
     rows: RawBatch  # with the weights that make them stand for all rows, class weights included
     method: str
     guarantee: str  # what is proved and what is only measured, in plain sentences
+    gap: float | None = None  # of the fit on these rows, if it was measured on all
 
 
 def everything(context: FitContext, method: str) -> Selection:
@@ -118,7 +122,7 @@ class Method(ABC):
 
     name: str
     family: type = Loss  # the losses that it serves
-    options: tuple[str, ...] = ()  # the research options that it reads
+    options: tuple[str, ...] = ()  # those of `Request.options` that it reads
     sized: bool = True  # False where it sets its own size
     # What holds however often its rows are joined and reduced, so that a stream needs only one reservoir. With None,
     # a stream merges and reduces in a tree, and compounds the error that each step proves.

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from corefit.arrays import Floats
 from corefit.design.matrix import Design
 from corefit.solvers.gram import Gram
-from corefit.solvers.linalg import conjugate_gradient
+from corefit.solvers.linalg import conjugate_gradient, unit_cholesky
 from corefit.solvers.preconditioner import Preconditioner
 
 BOUND = 3.0  # no weight moves by more than this factor: unbounded raking can rest the whole fit on a few rows
@@ -41,23 +43,42 @@ class Constraint:
         return self.preconditioner.plus(gram, RIDGE * noise)
 
 
-def rake(weights: Floats, chances: Floats, constraints: Sequence[Constraint]) -> tuple[Floats, float, float]:
+@dataclass(frozen=True)
+class Family:
+    """Σ w·terms = totals, for sums of like size. `slack` is the share of their mean variance that is left to them."""
+
+    terms: Floats  # n × sums
+    totals: Floats
+    slack: float
+
+
+def rake(
+    weights: Floats, chances: Floats, constraints: Sequence[Constraint], settled: float = SETTLED
+) -> tuple[Floats, float, float]:
     """The new weights, and the size of the misses after and before, relative to the sample's noise.
 
     A weight becomes w·g(a·cᵀλ), where c is the row's term in the sums and g runs from 1/BOUND to BOUND. The freedom
     a ≈ w·(1 − chance) is the row's share in the sample's variance, so a row that was certain to be kept, and stands
     only for itself, hardly moves. Newton's method finds λ, on the convex dual.
     """
-    dual = _Dual(weights, weights * (1.02 - chances), constraints)
-    point = np.zeros(sum(c.totals.size for c in constraints))
-    tilt = np.zeros(len(weights))
+    return _raked(_StructuredDual(weights, chances, constraints), settled)
+
+
+def rake_densely(weights: Floats, chances: Floats, families: Sequence[Family]) -> Floats:
+    """The weights of `rake`, for sums that are few enough to factor, and so may nearly repeat each other."""
+    return _raked(_DenseDual(weights, chances, families), SETTLED)[0]
+
+
+def _raked(dual: _Dual, settled: float) -> tuple[Floats, float, float]:
+    weights = dual.weights
+    point, tilt = np.zeros(len(dual.totals)), np.zeros(len(weights))
     for step in range(12):
         factors, slopes = _factors(tilt)
         gradient = dual.sums(weights * factors) - dual.totals + dual.penalise(point)
         size = gradient @ dual.precondition(gradient)
         if step == 0:
             start = size
-        if size <= SETTLED * len(point):
+        if size <= settled * len(point):
             break
         stiffness = weights * dual.freedom * slopes
         direction = -conjugate_gradient(
@@ -79,11 +100,51 @@ def _factors(tilt: Floats) -> tuple[Floats, Floats]:
     return low + span * share, rate * span * share * (1 - share)
 
 
-class _Dual:
+class _Dual(ABC):
+    """The convex function of λ whose minimum gives the weights. `totals` has an entry for each sum."""
+
+    totals: Floats
+
+    def __init__(self, weights: Floats, chances: Floats) -> None:
+        self.weights, self.freedom = weights, weights * (1.02 - chances)
+
+    @abstractmethod
+    def sums(self, weights: Floats) -> Floats: ...
+
+    @abstractmethod
+    def tilt(self, vector: Floats) -> Floats:
+        """Return cᵀ·vector for each row's terms c."""
+
+    @abstractmethod
+    def penalise(self, vector: Floats) -> Floats: ...
+
+    @abstractmethod
+    def precondition(self, vector: Floats) -> Floats:
+        """Return a miss divided by the noise of its sums."""
+
+    @abstractmethod
+    def preconditioner(self, stiffness: Floats) -> Callable[[Floats], Floats]:
+        """Return about the inverse of `hessian`."""
+
+    def hessian(self, stiffness: Floats, vector: Floats) -> Floats:
+        return self.sums(stiffness * self.tilt(vector)) + self.penalise(vector)
+
+    def step_length(self, tilt: Floats, change: Floats, point: Floats, direction: Floats, grad: float) -> float:
+        """The longest of 1, ½, ¼, … at which the dual has not yet turned steeply upward."""
+        pulled, rows = self.penalise(direction), self.weights * change / self.freedom
+        for length in 0.5 ** np.arange(20):
+            moved = rows @ _factors(tilt + length * change)[0] - self.totals @ direction
+            if moved + pulled @ (point + length * direction) <= -0.5 * grad:
+                return float(length)
+        return 0.0
+
+
+class _StructuredDual(_Dual):
     """The constraints side by side, each scaled by the noise that sampling puts in its sums."""
 
-    def __init__(self, weights: Floats, freedom: Floats, constraints: Sequence[Constraint]) -> None:
-        self.weights, self.freedom, self.constraints = weights, freedom, constraints
+    def __init__(self, weights: Floats, chances: Floats, constraints: Sequence[Constraint]) -> None:
+        super().__init__(weights, chances)
+        self.constraints = constraints
         self.totals = np.concatenate([c.totals.ravel() for c in constraints])
         self.stops = np.cumsum([c.totals.size for c in constraints])
         self.noise = [self._noise(c) for c in constraints]
@@ -120,14 +181,33 @@ class _Dual:
             ]
         )
 
-    def hessian(self, stiffness: Floats, vector: Floats) -> Floats:
-        return self.sums(stiffness * self.tilt(vector)) + self.penalise(vector)
 
-    def step_length(self, tilt: Floats, change: Floats, point: Floats, direction: Floats, grad: float) -> float:
-        """The longest of 1, ½, ¼, … at which the dual has not yet turned steeply upward."""
-        pulled, rows = self.penalise(direction), self.weights * change / self.freedom
-        for length in 0.5 ** np.arange(20):
-            moved = rows @ _factors(tilt + length * change)[0] - self.totals @ direction
-            if moved + pulled @ (point + length * direction) <= -0.5 * grad:
-                return float(length)
-        return 0.0
+class _DenseDual(_Dual):
+    """The families side by side as one matrix, with each row times the root of its share in the variance."""
+
+    def __init__(self, weights: Floats, chances: Floats, families: Sequence[Family]) -> None:
+        super().__init__(weights, chances)
+        self.roots = np.sqrt(weights * self.freedom)
+        self.terms, counts = np.hstack([family.terms for family in families]), [len(f.totals) for f in families]
+        self.terms *= self.roots[:, None]
+        variances = np.split(np.einsum("ij,ij->j", self.terms, self.terms), np.cumsum(counts)[:-1])
+        scales = np.repeat([1 / np.sqrt(own.mean()) if own.any() else 0.0 for own in variances], counts)
+        self.terms *= scales
+        self.totals = scales * np.concatenate([family.totals for family in families])
+        self.ridge = np.repeat([family.slack for family in families], counts)
+        self.scale, self.factor = unit_cholesky(self.terms.T @ self.terms + np.diag(self.ridge), 1e-12)
+
+    def sums(self, weights: Floats) -> Floats:
+        return (weights / self.roots) @ self.terms
+
+    def tilt(self, vector: Floats) -> Floats:
+        return self.terms @ vector / self.roots
+
+    def penalise(self, vector: Floats) -> Floats:
+        return self.ridge * vector
+
+    def precondition(self, vector: Floats) -> Floats:
+        return vector
+
+    def preconditioner(self, stiffness: Floats) -> Callable[[Floats], Floats]:
+        return lambda vector: self.scale * linalg.lapack.dpotrs(self.factor, self.scale * vector, lower=True)[0]

@@ -1,7 +1,7 @@
 """All that a coreset is, and which rows it stands for, in a form that tells when two stand for the same."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class CoresetRecord:
     method: str
     guarantee: str
     seed: int
+    gap: float | None = field(default=None, kw_only=True)  # of the fit on these rows, if it was measured on all
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from corefit.coresets.calibrated import GUARANTEE, auto, calibrated, reduce
+from corefit.coresets.calibrated import GUARANTEE, calibrated, reduce
 from corefit.coresets.caratheodory import caratheodory
+from corefit.coresets.checked import within_tol
 from corefit.coresets.guided import GivenScores, Guided
 from corefit.coresets.method import Kept, Method, Reduction, Request, Selection
 from corefit.coresets.published import custom, leverage, lp_leverage, monotonic, sensitivity, uniform
 from corefit.coresets.reservoir import objectives_across
-from corefit.coresets.survey import FitContext
+from corefit.coresets.second_moments import THOROUGH
+from corefit.coresets.survey import FitContext, warn_of_small_size
 from corefit.errors import CorefitError, unknown
 
 
@@ -16,16 +18,18 @@ class Calibrated(Method):
     """Samples by importance near the optimum, then matches the exact gradient there."""
 
     name = "calibrated"
+    options = ("tol",)
     standing_guarantee = GUARANTEE
 
     def select(self, context: FitContext, request: Request) -> Selection:
-        return calibrated(context, request)
+        size = request.rows(context.problem.parameters)
+        return calibrated(context, size) if request.tol is None else within_tol(context, size, request.tol)
 
     def reduce(self, step: Reduction) -> Kept:
         block, objectives = step.block, objectives_across(step.objective, step.alphas)
         fits = bool(step.starts) and step.starts[0].shape == (block.x.width + 1, block.y.shape[1])
-        attempts = 3 if step.is_last else 1
-        reduced = reduce(block, objectives, step.size, step.draws, step.starts if fits else None, attempts)
+        attempts, work = (3, THOROUGH) if step.is_last else (1, 0)
+        reduced = reduce(block, objectives, step.size, step.draws, step.starts if fits else None, attempts, work)
         return Kept(reduced.block.batch.positions, reduced.block.weights, anchors=tuple(reduced.anchors))
 
 
@@ -36,7 +40,8 @@ class Auto(Calibrated):
     recorded_name = Calibrated.name
 
     def select(self, context: FitContext, request: Request) -> Selection:
-        return auto(context, request)
+        warn_of_small_size(request.rows(context.problem.parameters), context.problem)
+        return super().select(context, request)
 
 
 METHODS: dict[str, Method] = {

@@ -86,6 +86,13 @@ def sample_reservoir(context: FitContext, objectives: Sequence[Objective], plan:
     return reservoir
 
 
+def rescored(
+    context: FitContext, objectives: Sequence[Objective], plan: FitPlan, fits: Sequence[Importance], count: int
+) -> Reservoir | None:
+    """Return a fresh reservoir, anchored at closer `fits` than the pilot's, or None if its sums overflow."""
+    return _score(replace(context, draws=context.draws.stage("again", count)), objectives, plan, fits)[0]
+
+
 @dataclass(frozen=True)
 class Aim:
     """What follows a survey: a calibrated coreset of `size` rows, or a fit within `tol`, at the settings' alphas."""

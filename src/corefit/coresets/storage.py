@@ -35,6 +35,7 @@ from corefit.models.envelope import (
     write_bytes,
 )
 from corefit.models.problem_json import problem_from_json, problem_to_json
+from corefit.models.storage import gap_from_json, gap_to_json
 
 DOCUMENT_KEY = "corefit"
 
@@ -58,6 +59,7 @@ def write_coreset(record: CoresetRecord, path: FilePath) -> None:
         "method": record.method,
         "guarantee": record.guarantee,
         "seed": record.seed,
+        "gap": gap_to_json(record.gap),
         "sources": record.inputs,
         "merged_from": [
             {"sources": origin.inputs, "rows": origin.rows, "fingerprint": origin.fingerprint} for origin in origins
@@ -77,10 +79,11 @@ def read_coreset(path: FilePath, loss: Loss | None = None) -> CoresetRecord:
         problem = problem_from_json(saved, loss, path)
         rows = batch_from_table(from_parquet(content), saved["layout"], problem.encoding.spec)
         fields = (problem, rows, tuple(saved["sources"]), saved["method"], saved["guarantee"], saved["seed"])
+        gap = gap_from_json(saved.get("gap"))
         origins = tuple(
             Origin(tuple(origin["sources"]), origin["rows"], origin["fingerprint"]) for origin in saved["merged_from"]
         )
-        return MergedRecord(*fields, origins=origins) if origins else CoresetRecord(*fields)
+        return MergedRecord(*fields, origins=origins) if origins else CoresetRecord(*fields, gap=gap)
 
 
 def _export(record: CoresetRecord, path: FilePath) -> None:

@@ -107,6 +107,7 @@ class ColumnSpec:
     kinds: dict[str, str] = field(default_factory=dict)  # input column → number, text, boolean, date, timestamp, time
     na: tuple[str, ...] | None = None  # the user's spellings of a missing cell
     first_index: int | None = None  # the index that a LIBSVM file gives its first feature
+    matrix_columns: tuple[str, ...] = ()  # all the columns of a matrix, where only some of them are features
     codes: tuple[str, ...] = ()  # the columns of numbers that expressions compare as the text in which they are written
     integers: tuple[str, ...] = ()  # the columns whose whole numbers expressions see as integers, in any format
     doubles: tuple[str, ...] = ()  # the columns whose whole numbers they see as DOUBLE, since others are not whole

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,13 @@ from scipy import sparse
 
 from corefit.design.batch import RawBatch
 from corefit.design.encoded import EncodedBatch, Pass, State
+from corefit.design.encoding import Encoding
 from corefit.design.problem import Problem
 from corefit.engines.base import Engine, MapReduce, progress_bar
 from corefit.engines.threads import Threads
 from corefit.errors import CorefitError
 from corefit.io.budget import KeptPartition
+from corefit.io.narrowing import Narrowing
 from corefit.io.partitions import Partition, Reading
 from corefit.io.screening import screen
 from corefit.plan import GUESSED_LEVELS, GUESSED_STORED, Shape, plan_fit
@@ -70,11 +73,15 @@ class Prepare:
     sources: tuple[str, ...]
     screened: bool = True  # False when the rows are known to be clean
     compiled: bool = False
+    narrowed: tuple[Narrowing, Encoding] | None = None  # for some of the columns
 
     def __call__(self, batch: RawBatch) -> EncodedBatch | None:
+        encoding = self.problem.encoding
         if self.screened:
-            batch, _ = screen(batch, self.problem.encoding.spec, self.sources)
-        return self.problem.encoding.encode(self.problem.class_weighted(batch), self.compiled) if len(batch) else None
+            batch, _ = screen(batch, encoding.spec, self.sources)
+        if self.narrowed is not None:
+            batch, encoding = self.narrowed[0](batch), self.narrowed[1]
+        return encoding.encode(self.problem.class_weighted(batch), self.compiled) if len(batch) else None
 
 
 class Dataset:
@@ -97,6 +104,13 @@ class Dataset:
 
     def run(self, task: Pass[EncodedBatch, State]) -> State:
         return self.scanner.scan(task, self.prepare if self._kept is None else unchanged, self._kept)
+
+    def narrowed(self, problem: Problem, narrowing: Narrowing) -> Dataset:
+        """Return the same rows with only the columns of `problem`, even where a missing value lies in another."""
+        narrow = copy(self)
+        narrow.shape, narrow._kept = shape_of(self.scanner.reading, problem), None
+        narrow.prepare = replace(self.prepare, narrowed=(narrowing, problem.encoding))
+        return narrow
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from corefit.arguments import checked_number
 from corefit.arrays import Floats
-from corefit.coresets.calibrated import auto
 from corefit.coresets.method import Request
+from corefit.coresets.registry import METHODS
 from corefit.coresets.reservoir import Aim
 from corefit.coresets.survey import FitContext, with_objective
 from corefit.design.encoded import EncodedBatch
@@ -136,7 +136,7 @@ class Linear(BaseEstimator):
         context, gap = with_objective(context, strength.objective(context)), max(GAP_PER_TOL * self.tol, 1e-14)
         with serial_blas():
             if start is None and self.size is not None:
-                start = context.block(auto(context, Request.checked(self.size)).rows)
+                start = context.block(METHODS["auto"].select(context, Request.checked(self.size)).rows)
             solution, _ = fit_all(context, gap, coreset=start, warm=self._warm(context))
         warn_if_short(context.problem, [solution], [context.problem.objective.alpha], max(gap, LEAST_WARNED))
         return Fit(solution.beta, solution.gap, context.rows.scanner.passes)

@@ -172,7 +172,10 @@ class Converter:
     warned: set[str] = field(default_factory=set, compare=False)  # the expressions that have had their warning
 
     def prepare(self, raw: dict[str, pa.Array], position: range | Integers) -> pa.Table:
-        """The rows that pass the filter: parsed columns, then computed ones, then positions if any are skipped."""
+        """The rows that pass the filter: parsed columns, then computed ones, then positions if any are skipped.
+
+        A model without features reads no column, and the positions then carry the count of rows.
+        """
         columns = ParsedRows(raw, self.layout, self, position)
         if self.layout.where is not None:
             columns = columns.where(self.layout.where)
@@ -181,7 +184,9 @@ class Converter:
             if not pa.types.is_dictionary(prepared[key].type):
                 prepared[key] = cells.coded(prepared[key])
         at = columns.position
-        return pa.table(prepared if isinstance(at, range) else prepared | {_POSITION: to_arrow(at)})
+        return pa.table(
+            prepared if prepared and isinstance(at, range) else prepared | {_POSITION: to_arrow(np.asarray(at))}
+        )
 
     def assemble(self, prepared: pa.Table, first: int) -> RawBatch:
         """Return the batch of a prepared table, for which rows were read from position `first` on."""

@@ -15,6 +15,7 @@ from corefit.errors import CorefitError
 from corefit.io import formats
 from corefit.io.budget import Budget
 from corefit.io.matrices import as_matrix, open_matrices
+from corefit.io.narrowing import narrowed_reading, whole_matrix
 from corefit.io.partitions import Access, Partition, Reading, Spread
 from corefit.io.paths import File, find_files, is_path
 from corefit.io.roles import Assigned, Roles, assign
@@ -57,6 +58,12 @@ def open_rows(
     table = data if isinstance(data, Table) else Table(data)
     kept, threads = None if keep is None else tuple(keep), 1 if spread else threads or cores()
     access = Access(kept, spool and spread is None, threads, spread, first, version, Budget(memory))
+    if spec is not None and spec.matrix_columns:
+        return narrowed_reading(_opened(table, roles, whole_matrix(spec), access), spec.numeric)
+    return _opened(table, roles, spec, access)
+
+
+def _opened(table: Table, roles: Roles, spec: ColumnSpec | None, access: Access) -> Reading:
     if is_path(table.data):
         return _open_files(find_files(table.data), table, roles, spec, access)
     matrix = as_matrix(table.data)

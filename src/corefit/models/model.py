@@ -79,7 +79,8 @@ class Model:
     def gap(self) -> float | None:
         """An estimate of F(model)/min F − 1 on all training rows.
 
-        It is `math.inf` if the fit stopped short and cannot tell how far, and None if only a coreset was fitted.
+        It is `math.inf` if the fit stopped short and cannot tell how far, and None after a fit on a coreset, unless
+        it is the very fit that `build(tol=…)` checked.
         """
         return self._record.gap
 
@@ -119,6 +120,26 @@ class Model:
     def validation(self) -> dict[str, Any] | None:
         """After `fit(alpha="auto")`: the alphas that were tried, and their losses on unseen rows."""
         return deepcopy(self._record.validation)
+
+    @property
+    def selection(self) -> dict[str, Any] | None:
+        """How `Coreset.select` chose the columns.
+
+        Returns
+        -------
+        dict or None
+            The `criterion`, the `direction` and the `steps`. A step has its `action` ("add", "drop" or "stop"), its
+            `column`, the `change` in the criterion and that change's `error`. Its `status` is "decided", or else
+            "undecided" or "settled" on all rows, with the moves that were within the coreset's error as `rivals`.
+
+        Examples
+        --------
+        >>> import corefit
+        >>> core = corefit.build([[0.0], [1.0], [2.0], [3.0]], [0.1, 0.9, 2.2, 2.9])
+        >>> [step["action"] for step in core.select().selection["steps"]]
+        ['add', 'stop']
+        """
+        return deepcopy(self._record.selection)
 
     def predict(self, data: Any, *, offset: Any = None, exposure: Any = None, engine: str | None = None) -> Any:
         """A label or a number for each row of `data`; NaN or None where a row has a missing number.

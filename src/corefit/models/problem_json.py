@@ -88,6 +88,7 @@ SPEC_KEYS = {
     "column_kinds": "kinds",
     "na": "na",
     "libsvm_first_index": "first_index",
+    "matrix_columns": "matrix_columns",
     "compared_as_text": "codes",
     "computed_as_integers": "integers",
     "computed_as_doubles": "doubles",
@@ -102,8 +103,8 @@ def spec_to_json(spec: ColumnSpec) -> Document:
 
 
 def spec_from_json(saved: Document) -> ColumnSpec:
-    saved = {"rules_version": 1, "compared_as_text": [], "computed_as_integers": [], "computed_as_doubles": []} | saved
-    saved = {"kept": [], "decimal_mark": None} | saved
+    later = ("matrix_columns", "kept", "compared_as_text", "computed_as_integers", "computed_as_doubles")
+    saved = {"rules_version": 1, "decimal_mark": None, **dict.fromkeys(later, ())} | saved
     fields: Document = {field: saved[key] for key, field in SPEC_KEYS.items()}
     fields |= {field: tuple(value) for field, value in fields.items() if isinstance(value, list)}
     return ColumnSpec(**fields)

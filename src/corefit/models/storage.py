@@ -32,7 +32,7 @@ class ModelRecord:
     beta: Floats  # (d + 1) × K
     method: str  # the coreset's, or "direct" for a solve on all rows from the start
     seed: int
-    gap: float | None  # estimated on all rows; None after a fit on a coreset alone
+    gap: float | None  # estimated on all rows; None after a fit on a coreset that cannot tell
     passes: int  # over the input, in the call that made the model
     errors: Floats | None = None  # the standard errors that `Model.summary` shows, in the shape of `beta`
     holdout: dict[str, Any] | None = None  # plain JSON data: the rows that were held out, and the metrics on them
@@ -41,6 +41,7 @@ class ModelRecord:
     freedom: float | None = None  # of Student's t, for least squares
     shifts: Floats | None = None  # how far the penalty has moved each coefficient that has an error
     separated: tuple[str, ...] = ()  # the features that have no finite estimate
+    selection: dict[str, Any] | None = None  # plain JSON data: the criterion, and the steps that chose the columns
 
 
 def write_model(record: ModelRecord, path: FilePath) -> None:
@@ -52,13 +53,14 @@ def write_model(record: ModelRecord, path: FilePath) -> None:
         ],
         "method": record.method,
         "seed": record.seed,
-        "gap": _gap_to_json(record.gap),
-        "gap_bound": _gap_to_json(record.gap_bound),
+        "gap": gap_to_json(record.gap),
+        "gap_bound": gap_to_json(record.gap_bound),
         "degrees_of_freedom": record.freedom,
         "separated": record.separated,
         "passes": record.passes,
         "holdout": record.holdout,
         "validation": record.validation,
+        "selection": record.selection,
         **problem_to_json(record.problem),
     }
     checksum = digest(_canonical(to_json(document)))
@@ -76,23 +78,24 @@ def read_model(path: FilePath, loss: Loss | None = None) -> ModelRecord:
             beta=_column(entries, "value"),
             method=saved["method"],
             seed=saved["seed"],
-            gap=_gap_from_json(saved["gap"]),
+            gap=gap_from_json(saved["gap"]),
             passes=saved["passes"],
             errors=_column(entries, "effect_error") if "effect_error" in entries[0] else None,
             holdout=saved["holdout"],
             validation=saved["validation"],
-            gap_bound=_gap_from_json(saved.get("gap_bound")),
+            gap_bound=gap_from_json(saved.get("gap_bound")),
             freedom=saved.get("degrees_of_freedom"),
             shifts=_column(entries, "penalty_shift") if "penalty_shift" in entries[0] else None,
             separated=tuple(saved.get("separated", ())),
+            selection=saved.get("selection"),
         )
 
 
-def _gap_to_json(gap: float | None) -> Any:
+def gap_to_json(gap: float | None) -> Any:
     return None if gap is None else numbers_to_json(np.array([gap]))[0]
 
 
-def _gap_from_json(saved: float | str | None) -> float | None:
+def gap_from_json(saved: float | str | None) -> float | None:
     return None if saved is None else float(saved)
 
 

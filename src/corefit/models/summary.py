@@ -148,15 +148,15 @@ def _notes(record: ModelRecord, terms: tuple[Term, ...]) -> Iterator[str]:
     if problem.objective.alpha > 0:
         yield "They count the penalty as a normal prior, so they are smaller where it shrinks a coefficient."
         yield from _moved_by_penalty(record)
-    if record.gap is None:
+    if record.passes == 0:
         yield (
-            "They are estimated from a coreset, often to within 10%, and leave out its distance from the fit on all "
-            "rows. For closer figures, fit all rows."
+            "They are estimated from a coreset, often to within 3% if it was built with tol and 10% if not. They leave "
+            "out its distance from the fit on all rows."
         )
     elif problem.summary.rows * problem.encoding.width >= COMPILED_CELLS:
         yield "On this many rows they may rest on a sample: to 3% at the default tol, and more roughly at a looser one."
     if any(term.standard_error is None and not term.is_reference for term in terms):
-        rows = "the coreset's rows" if record.gap is None else "the rows"
+        rows = "the coreset's rows" if record.passes == 0 else "the rows"
         yield (
             f"A blank error means that {rows} do not determine it: the column is constant, a combination of "
             "others or a cause of separation, or there are too few rows."
