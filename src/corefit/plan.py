@@ -29,6 +29,8 @@ MAX_DENSE = 1100
 CHEAP_LEVERAGES = 2e9
 # The gap that a reservoir should have before it is calibrated, and the factor by which it may grow to reach it.
 RESERVOIR_GAP, RESERVOIR_GROWTH = 5e-5, 4
+# The same for a coreset, whose gap is its reservoir's, since no pass follows to lower it.
+CORESET_GAP, CORESET_GROWTH = 7e-6, 12
 # The most values in a pilot or in a grown reservoir: 64 MB.
 SAMPLE_CELLS = 2**23
 # A category's levels are not known before the survey. Most have about this many.
@@ -98,16 +100,17 @@ def plan_fit(
     `loss` is None until the survey settles it, and `max_passes` are those that are left.
     """
     rows = reservoir_size(size or default_size(shape.parameters), shape.parameters)
-    is_large = shape.cells >= LARGE_CELLS
+    is_large, is_coreset = shape.cells >= LARGE_CELLS, tol == math.inf
     saves_reads = is_large or (shape.cells >= COMPILED_CELLS and tol < math.inf)
     defers = is_large and shape.is_matrix and not shape.is_sparse and shape.rows >= 4 * rows
+    gap, growth = (CORESET_GAP, CORESET_GROWTH) if is_coreset else (RESERVOIR_GAP, RESERVOIR_GROWTH)
     plan = FitPlan(
         route=_route(shape, loss, rows, max_passes),
         compiled=shape.cells >= COMPILED_CELLS,
         pilot_size=_pilot_size(shape),
         reservoir_size=rows,
-        largest_reservoir=max(rows, int(min(RESERVOIR_GROWTH * rows, SAMPLE_CELLS / shape.row_cells))),
-        reservoir_gap=min(RESERVOIR_GAP, tol / 10) if saves_reads else RESERVOIR_GAP,  # a larger one may save a read
+        largest_reservoir=max(rows, int(min(growth * rows, SAMPLE_CELLS / shape.row_cells))),
+        reservoir_gap=min(gap, tol / 10) if saves_reads else gap,  # a larger one may save a read
         diagonal_leverages=saves_reads or shape.cells * shape.row_cells > CHEAP_LEVERAGES,
         defers_moments=defers,
     )

@@ -24,7 +24,7 @@ MISTAKES = {
     "fit t.csv --target left --engine threads --scheduler unused://": "--scheduler is for --engine dask",
     "fit m.json": "saved model",
     "fit c.parquet --alpha auto": "real rows",
-    "fit c.parquet --holdout 0.2 --exclude age": "--holdout, --exclude cannot apply",
+    "fit c.parquet --holdout 0.2 --missing mean": "--holdout, --missing cannot apply",
     "fit c.parquet t.csv --target left": "saved coreset",
     "build t.csv --target left": "--output",
     "build t.csv --target left --alpha auto -o new.parquet": "is for corefit fit",

@@ -22,7 +22,7 @@ from corefit.coresets.method import Selection, everything
 from corefit.coresets.raking import rake
 from corefit.coresets.reservoir import objectives_across, sample_reservoir
 from corefit.coresets.sampling import choose
-from corefit.coresets.second_moments import QUICK, FurtherSums
+from corefit.coresets.second_moments import QUICK, Effort, FurtherSums
 from corefit.coresets.survey import FitContext
 from corefit.design.draws import Draws
 from corefit.design.encoded import EncodedBatch
@@ -44,10 +44,10 @@ def calibrated(context: FitContext, size: int) -> Selection:
     objectives = objectives_across(problem.objective, problem.settings.alphas)
     plan, draws = context.plan(size), context.draws.stage("reduce")
     if context.count <= 2 * plan.reservoir_size:
-        reduced = reduce(context.gather(), objectives, size, draws, work=QUICK)
+        reduced = reduce(context.gather(), objectives, size, draws, effort=QUICK)
     else:
         reservoir = sample_reservoir(context, objectives, plan)
-        reduced = reduce(reservoir.block, objectives, size, draws, reservoir.anchors, work=QUICK)
+        reduced = reduce(reservoir.block, objectives, size, draws, reservoir.anchors, effort=QUICK)
     return Selection(reduced.block.batch, "calibrated", GUARANTEE)
 
 
@@ -64,13 +64,13 @@ def reduce(
     draws: Draws,
     starts: Sequence[Floats] | None = None,
     attempts: int = 3,
-    work: float = 0,
+    effort: Effort | None = None,
 ) -> Reduced:
-    """Fit, score, sample and calibrate, to the further sums too if `work` allows. Each call needs fresh `draws`."""
+    """Fit, score, sample and calibrate, and with an `effort` to the further sums. Each call needs fresh `draws`."""
     scores, gradients, fits = scored(block, anchors(objectives, block, 1e-9, starts or ()), size, draws)
     own = (len(objectives) - 1) // 2
     has_fit = len(fits) == len(objectives) and fits[own].beta.any()  # rows of one class are only probed
-    further = FurtherSums.planned(objectives[own], fits[own].beta, block, size, work) if has_fit else None
+    further = FurtherSums.planned(objectives[own], fits[own].beta, block, size, effort) if effort and has_fit else None
     totals = [] if further is None else block.run(Together(further.probes))
     targets = Targets(objectives[own], fits, gradients, further, totals)
     return Reduced(calibrated_sample(block, scores, targets, size, draws, attempts)[0], [fit.beta for fit in fits])

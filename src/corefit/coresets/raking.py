@@ -64,15 +64,15 @@ def rake(
     return _raked(_StructuredDual(weights, chances, constraints), settled)
 
 
-def rake_densely(weights: Floats, chances: Floats, families: Sequence[Family]) -> Floats:
+def rake_densely(weights: Floats, chances: Floats, families: Sequence[Family], steps: int) -> Floats:
     """The weights of `rake`, for sums that are few enough to factor, and so may nearly repeat each other."""
-    return _raked(_DenseDual(weights, chances, families), SETTLED)[0]
+    return _raked(_DenseDual(weights, chances, families), SETTLED, steps)[0]
 
 
-def _raked(dual: _Dual, settled: float) -> tuple[Floats, float, float]:
+def _raked(dual: _Dual, settled: float, steps: int = 12) -> tuple[Floats, float, float]:
     weights = dual.weights
     point, tilt = np.zeros(len(dual.totals)), np.zeros(len(weights))
-    for step in range(12):
+    for step in range(steps):
         factors, slopes = _factors(tilt)
         gradient = dual.sums(weights * factors) - dual.totals + dual.penalise(point)
         size = gradient @ dual.precondition(gradient)
@@ -82,7 +82,7 @@ def _raked(dual: _Dual, settled: float) -> tuple[Floats, float, float]:
             break
         stiffness = weights * dual.freedom * slopes
         direction = -conjugate_gradient(
-            partial(dual.hessian, stiffness), dual.preconditioner(stiffness), gradient, 0.05, 30
+            partial(dual.hessian, stiffness), dual.preconditioner(stiffness), gradient, 0.05, 5 * steps // 2
         )
         change = dual.freedom * dual.tilt(direction)
         length = dual.step_length(tilt, change, point, direction, float(gradient @ direction))

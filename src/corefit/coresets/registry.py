@@ -28,8 +28,8 @@ class Calibrated(Method):
     def reduce(self, step: Reduction) -> Kept:
         block, objectives = step.block, objectives_across(step.objective, step.alphas)
         fits = bool(step.starts) and step.starts[0].shape == (block.x.width + 1, block.y.shape[1])
-        attempts, work = (3, THOROUGH) if step.is_last else (1, 0)
-        reduced = reduce(block, objectives, step.size, step.draws, step.starts if fits else None, attempts, work)
+        attempts, effort = (3, THOROUGH) if step.is_last else (1, None)
+        reduced = reduce(block, objectives, step.size, step.draws, step.starts if fits else None, attempts, effort)
         return Kept(reduced.block.batch.positions, reduced.block.weights, anchors=tuple(reduced.anchors))
 
 

@@ -27,9 +27,17 @@ from corefit.solvers.newton import null_beta
 
 ROWS_PER_SUM = 3  # with fewer, the weights would have to move so far that every other sum gets noisier
 MAX_TERMS = 2**25  # rows times sums: 270 MB
-QUICK, THOROUGH = 1e9, 1e11  # the multiplications that may go into the sums' own Gram matrix
 MAX_OMISSIONS = 8  # each costs a gradient on all rows
 FIRM, SOFT = 1e-5, 1e-3  # the share of its sampling variance that a sum is left with
+
+
+@dataclass(frozen=True)
+class Effort:
+    work: float  # the multiplications that may go into the sums' own Gram matrix
+    steps: int  # of Newton's method on the weights
+
+
+QUICK, THOROUGH = Effort(4e8, 3), Effort(1e11, 12)
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,7 @@ class FurtherSums:
     centring: Centring
     probes: tuple[Derivatives, ...]
     count: int  # of the sums that there is room for
+    steps: int
 
     @staticmethod
     def planned(
@@ -101,14 +110,14 @@ class FurtherSums:
         beta: Floats,
         block: EncodedBatch,
         size: int,
-        work: float,
+        effort: Effort,
         omissions: Callable[[int], list[Floats]] = lambda most: [],
     ) -> FurtherSums | None:
-        """Return None for a loss with a corner, or where `size` rows and the `work` allow too few sums to be of use.
+        """Return None for a loss with a corner, or where `size` rows and the `effort` allow too few sums to be of use.
 
         `omissions` gives up to so many smaller models, at which the gradient is matched too.
         """
-        loss, count = objective.loss, int(min(size / ROWS_PER_SUM, MAX_TERMS / size, math.sqrt(work / size)))
+        loss, count = objective.loss, int(min(size / ROWS_PER_SUM, MAX_TERMS / size, math.sqrt(effort.work / size)))
         if isinstance(loss, NonSmoothLoss) or not Gram.has_matrix(*beta.shape) or count < 2 * beta.size:
             return None
         centring, null = Centring.of(block, objective.fit_intercept), null_beta(objective, block)
@@ -119,7 +128,7 @@ class FurtherSums:
             for earlier, at in enumerate((null, (beta + null) / 2), 1):
                 probes.append(Derivatives(loss, at, centring if spare >= (earlier + 0.5) * whole else None))
             probes += [Derivatives(Squared(), 0 * beta), *(Derivatives(loss, at) for at in smaller)]
-        return FurtherSums(objective, beta, centring, tuple(probes[: room + 1]), count)
+        return FurtherSums(objective, beta, centring, tuple(probes[: room + 1]), count, effort.steps)
 
     def raked(self, sample: EncodedBatch, chances: Floats, totals: Sequence[Sums], weight: float) -> Floats | None:
         """Return the weights with which `sample` has about this `weight` and these `totals`, or None on an overflow."""
@@ -128,7 +137,7 @@ class FurtherSums:
             return None
         mass = Family(np.ones((len(sample), 1)), np.array([weight]), FIRM)
         with np.errstate(all="ignore"):
-            weights = rake_densely(sample.weights, chances, [mass, *self._families(sample, totals)])
+            weights = rake_densely(sample.weights, chances, [mass, *self._families(sample, totals)], self.steps)
         return weights if np.isfinite(weights).all() else None
 
     def _families(self, sample: EncodedBatch, totals: Sequence[Sums]) -> Iterator[Family]:
@@ -137,7 +146,7 @@ class FurtherSums:
         for at, (probe, sums) in enumerate(zip(self.probes, totals, strict=True)):
             tangent, losses = far if at else near, probe.loss.value(sample.y, sample.linear(probe.beta))
             gradient = self.centring.centred_gradient(sums.gradient).ravel()
-            yield Family(tangent.gradient_terms(probe), gradient @ tangent.root, SOFT if at else FIRM)
+            yield Family(tangent.gradient_terms(probe), gradient @ tangent.root, FIRM)
             yield Family(losses.sum(axis=1, keepdims=True), np.array([sums.value]), SOFT)
         room = self.count - len(self.probes) * self.beta.size
         for probe, sums in zip(self.probes, totals, strict=True):
