@@ -1,13 +1,19 @@
 """One-pass streams and eight merged shards against a uniform sample of the same size, by their true gaps.
 
 Run as `python -m benchmarks.streams`. The gap is F(model)/min F − 1 on all rows, for the logistic loss at alpha 0.5,
-with the minimum from a Newton solver that shares no code with corefit.
+with the minimum from a Newton solver that shares no code with corefit. The speed is that of a shuffled stream, with
+its `coreset()`. To compare it with another version's, name the folder that holds that version's package in
+COREFIT_BASELINE.
 """
 
+import os
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Iterable
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +25,10 @@ from benchmarks.tables import CASES, matrix
 
 NAMES = ("flights", "bank-full", "Covertype", "Skin", "KDD")
 ALPHA, SHARDS = 0.5, 8
-WAYS = ("shuffled", "file order", "by label", "shards by time", "shards by class")
+# How many times each way's gap should be below a uniform sample's.
+TARGETS = {"shuffled": 1000, "file order": 50, "by label": 300, "shards by time": 100, "shards by class": 5}
+WAYS = tuple(TARGETS)
+BASELINE = os.environ.get("COREFIT_BASELINE")
 
 
 def orders(y: np.ndarray, seed: int) -> dict[str, np.ndarray]:
@@ -37,17 +46,35 @@ def coreset(way: str, x: np.ndarray, y: np.ndarray, size: int, seed: int) -> cor
     return corefit.merge(built, size=size, seed=seed)
 
 
+def size_for(features: np.ndarray) -> int:
+    return max(1000, 20 * (features.shape[1] + 1))
+
+
+def speed(features: np.ndarray, y: np.ndarray, seeds: int) -> float:
+    """Return the median rows a second of a shuffled stream, after one run that loads any compiled code."""
+    seconds = []
+    for seed in range(seeds + 1):
+        order = orders(y, seed)["shuffled"]
+        ordered, start = (features[order], y[order]), time.perf_counter()
+        coreset("shuffled", *ordered, size_for(features), seed)
+        seconds.append(time.perf_counter() - start)
+    return len(y) / float(np.median(seconds[1:]))
+
+
+def baseline_speed(name: str, seeds: int, folder: str) -> float:
+    """Return the same for the corefit in `folder`, from a process of its own."""
+    code = f"from benchmarks.streams import matrix, speed; print(speed(*matrix({name!r}), {seeds}))"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([folder, str(Path(__file__).parents[1])])}
+    return float(subprocess.check_output([sys.executable, "-W", "ignore", "-c", code], env=environment))
+
+
 def row(name: str, seeds: int, ways: list[str]) -> list[str]:
     features, y = matrix(name)
     rows = Objective(features, y, alpha=ALPHA)
-    count, size = len(y), max(1000, 20 * (features.shape[1] + 1))
-    fits, speeds = {way: [] for way in ways}, []
+    size, fits = size_for(features), {way: [] for way in ways}
     for way, seed in product(ways, range(seeds)):
         order = orders(y, seed)[way]
-        ordered, start = (features[order], y[order]), time.perf_counter()
-        core = coreset(way, *ordered, size, seed)
-        speeds += [count / (time.perf_counter() - start)] if way == ways[0] else []
-        model = core.fit()
+        model = coreset(way, features[order], y[order], size, seed).fit()
         fits[way].append(beta_of(model.coef, model.intercept))
     least = rows(rows.logistic_optimum(fits[ways[0]][0]))
 
@@ -59,7 +86,8 @@ def row(name: str, seeds: int, ways: list[str]) -> list[str]:
     for way in ways:
         gap = median_gap(fits[way])
         cells.append(f"{gap:.0e} ({uniform / gap:,.0f}×)")
-    return [*cells, f"{np.median(speeds):,.0f}"]
+    own = speed(features, y, seeds)
+    return [*cells, f"{own:,.0f}", *([f"{own / baseline_speed(name, seeds, BASELINE):.1f}×"] if BASELINE else [])]
 
 
 def main() -> None:
@@ -67,8 +95,9 @@ def main() -> None:
     parser.add_argument("--ways", nargs="+", default=list(WAYS), choices=WAYS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    ways = [way.capitalize() for way in options.ways]
-    header = ["Table", "Size", "Uniform's gap", *ways, f"Rows a second, {options.ways[0]}"]
+    ways = [f"{way.capitalize()} (target {TARGETS[way]:,}×)" for way in options.ways]
+    header = ["Table", "Size", "Uniform's gap", *ways, "Rows a second, shuffled"]
+    header += ["Against the baseline (target 5×)"] if BASELINE else []
     present = [name for name in chosen(NAMES, options.only) if CASES[name].path.exists()]
     print_table(header, (row(name, scaled(3, options.scale), options.ways) for name in present))
 

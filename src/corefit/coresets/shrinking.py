@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from corefit.arrays import Floats
 from corefit.coresets.method import Method, Reduction, Request
@@ -28,6 +29,15 @@ def settled_so_far(settings: Settings, spec: ColumnSpec, summary: DataSummary) -
         others = {label: 1.0 for label in sorted(summary.labels) if label not in named}
         settings = replace(settings, class_weight={**settings.class_weight, **others})
     return Problem.settle(settings, spec, summary)
+
+
+def joined_rows(batches: Sequence[RawBatch | None]) -> RawBatch:
+    """Join rows in one memory order and with explicit weights, since either can change how a sum rounds."""
+    rows = RawBatch.concat([batch for batch in batches if batch is not None])
+    numbers = rows.numbers if sparse.issparse(rows.numbers) else np.ascontiguousarray(rows.numbers)
+    target = np.ascontiguousarray(rows.target) if isinstance(rows.target, np.ndarray) else rows.target
+    weights = np.ones(len(rows)) if rows.weights is None else np.ascontiguousarray(rows.weights)
+    return replace(rows, numbers=numbers, target=target, weights=weights)
 
 
 def with_any_weight(rows: RawBatch) -> RawBatch:
@@ -58,6 +68,7 @@ def shrink(
     starts: Sequence[Floats] = (),
     is_last: bool = True,
     share: float = 1.0,
+    compiled: bool = False,
 ) -> Shrunk:
     """At most `size` of `rows`. Neither they nor the result have class weights. Each call needs fresh `draws`.
 
@@ -70,7 +81,7 @@ def shrink(
         return Shrunk(without_class_weights(rows, problem), tuple(starts), epsilon=0.0)
     # A row draws by its place in the block, so that how the rows were cut into inputs changes nothing.
     numbered = replace(rows, source=0, position=np.arange(len(rows)), rows=None)
-    block = problem.encoding.encode(numbered).compact()
+    block = problem.encoding.encode(numbered, compiled).compact()
     alphas = problem.settings.alphas
     objective = problem.objective.with_alpha(share * alphas[0])
     kept = method.reduce(Reduction(block, objective, size, draws, request, alphas, starts, is_last))

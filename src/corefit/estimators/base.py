@@ -36,6 +36,7 @@ from corefit.penalties import ElasticNet, Penalty
 
 GAP_PER_TOL = 0.01  # scikit-learn's default tol of 1e-4 asks for corefit's default gap
 LEAST_WARNED = 1e-9  # a tol of 0 asks scikit-learn for all it can do, so no smaller gap is worth a warning
+ABSENT = -1000.0  # the intercept of a class with no weight: its probability is 0
 WIDENED_CELLS = 2**16  # float32 rows are turned into float64 this many numbers at a time, within the cache
 
 
@@ -107,20 +108,30 @@ class Linear(BaseEstimator):
         parameters = inspect.signature(type(self)).parameters.values()
         super().__setstate__({one.name: one.default for one in parameters if one.default is not one.empty} | state)
 
-    def _checked(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        return Training.checked(self, X, y, sample_weight)
+    def _checked(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Training:
+        return Training.checked(self, X, y, sample_weight, reset=reset)
 
     def _fit(self, rows: Training) -> Self:
         raise NotImplementedError
 
-    def _context(
-        self, rows: Training, loss: Loss | str, class_weight: ClassWeight = None, strength: Strength | None = None
-    ) -> FitContext:
-        """Without a `random_state` the seed is fixed, as the namesakes' fits repeat. A `strength` saves a pass."""
+    def _terms(self) -> tuple[Loss | str, Strength]:
+        raise NotImplementedError
+
+    def _require_settings(self) -> None:
         if getattr(self, "positive", False):
             raise CorefitError("corefit cannot hold coefficients positive. For positive=True, use scikit-learn's.")
         checked_number("tol", self.tol)
-        seed = 0 if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
+
+    def _seed(self) -> int:
+        """Without a `random_state` the seed is fixed, as the namesakes' fits repeat."""
+        return 0 if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
+
+    def _context(
+        self, rows: Training, loss: Loss | str, class_weight: ClassWeight = None, strength: Strength | None = None
+    ) -> FitContext:
+        """Survey the rows. A `strength` saves a pass."""
+        self._require_settings()
+        seed = self._seed()
         penalty: Penalty = ElasticNet(0.0)
         alpha, aim = 1.0, None
         if strength is not None and not rows.is_remote:
@@ -174,8 +185,8 @@ class Regressor(RegressorMixin, Linear):
         """Sets `coef_`, `intercept_`, `gap_` (estimated, on all rows) and `n_iter_` (the passes over the rows)."""
         return self._fit(self._checked(X, y, sample_weight))
 
-    def _checked(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        return Training.checked(self, X, y, sample_weight, y_numeric=True, multi_output=self._multi_output)
+    def _checked(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Training:
+        return Training.checked(self, X, y, sample_weight, reset=reset, y_numeric=True, multi_output=self._multi_output)
 
     def _fit(self, rows: Training) -> Self:
         with serial_blas():
@@ -189,9 +200,6 @@ class Regressor(RegressorMixin, Linear):
     def _fits(self, rows: Training) -> Sequence[Fit]:
         loss, strength = self._terms()
         return [self._solve(self._context(rows, loss, strength=strength), strength)]
-
-    def _terms(self) -> tuple[Loss | str, Strength]:
-        raise NotImplementedError
 
     def predict(self, X: Any) -> Floats:
         return for_rows(self, X, self._predicted)
@@ -218,6 +226,9 @@ class Classifier(ClassifierMixin, Linear):
 
     def _fit(self, rows: Training) -> Self:
         rows, self.classes_ = rows.coded()
+        return self._fit_coded(rows)
+
+    def _fit_coded(self, rows: Training) -> Self:
         with serial_blas():
             fits = self._fits(rows)
         self._hold(np.hstack([fit.beta for fit in fits]))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +18,9 @@ from corefit.coresets.survey import FitContext
 from corefit.design.problem import Settings
 from corefit.engines.dataset import Dataset
 from corefit.errors import CorefitError, unknown, warn
-from corefit.estimators.base import Classifier, Fit, Strength, inverse, is_default, solver_name
+from corefit.estimators.base import ABSENT, Classifier, Fit, Strength, inverse, is_default, solver_name
 from corefit.estimators.inputs import Training, for_rows
-
-ABSENT = -1000.0  # the intercept of a class with no weight: its probability is 0
+from corefit.estimators.streaming import Part, StreamingClassifier
 
 
 def _warn_of_intercept(setting: str) -> None:
@@ -49,8 +51,10 @@ class Logistic(Classifier):
         self.solver_ = solver_name(self.solver)
         if self.solver == "liblinear" and self.fit_intercept:
             _warn_of_intercept("solver='liblinear'")
-        loss = "logistic" if len(self.classes_) == 2 else "multinomial"
-        return self._context(rows, loss, self._class_weights(), strength)
+        return self._context(rows, self._loss_name(), self._class_weights(), strength)
+
+    def _loss_name(self) -> str:
+        return "logistic" if len(self.classes_) == 2 else "multinomial"
 
     def _strength(self, alpha: float, l1_ratio: Any) -> Strength:
         """scikit-learn's older `penalty` overrides `l1_ratio`."""
@@ -71,7 +75,7 @@ class Logistic(Classifier):
         return whole
 
 
-class LogisticRegression(Logistic):
+class LogisticRegression(StreamingClassifier, Logistic):
     """C·Σ w·log-loss + l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2, as in scikit-learn. Give C, or alpha = 1/C."""
 
     def __init__(
@@ -82,11 +86,14 @@ class LogisticRegression(Logistic):
     ) -> None:  # fmt: skip
         self._remember(locals())
 
-    def _fits(self, rows: Training) -> Sequence[Fit]:
+    def _terms(self) -> tuple[str, Strength]:
         if not (is_default(self.C, 1.0) or is_default(self.alpha, 1.0)):
             raise CorefitError("You must set either 'alpha' or 'C', which is 1/alpha, but not both.")
         alpha = checked_number("alpha", self.alpha) if is_default(self.C, 1.0) else inverse(self.C)
-        strength = self._strength(alpha, self.l1_ratio)
+        return self._loss_name(), self._strength(alpha, self.l1_ratio)
+
+    def _fits(self, rows: Training) -> Sequence[Fit]:
+        _, strength = self._terms()
         context = self._logistic_context(rows, strength)
         fit = self._solve(context, strength)
         beta = self._for_all_classes(context, fit.beta)
@@ -98,16 +105,32 @@ class LogisticRegression(Logistic):
         return np.array([passes])
 
 
-class OneVsRest(Classifier):
+class OneVsRest(StreamingClassifier):
     """For more than two classes, each is fitted against the rest, and only its own class weight counts."""
 
-    def _against_rest(self, rows: Training, loss: str, strength: Strength) -> Sequence[Fit]:
-        asked, count = self._class_weights(), len(self.classes_)
+    def _parts(self, y: np.ndarray) -> Sequence[Part]:
+        asked, count, terms = self._class_weights(), len(self.classes_), self._terms()
+        if count == 2:
+            return super()._parts(y)
+        if not (asked is None or isinstance(asked, Mapping)):
+            raise CorefitError(
+                f"With more than two classes, partial_fit takes class_weight only as a dict, not {asked!r}. "
+                "scikit-learn's compute_class_weight gives one from a sample of the labels."
+            )
+        return [Part(y == code, *terms, None if asked is None else {0: 1.0, 1: asked[code]}) for code in range(count)]
+
+    def _fits(self, rows: Training) -> Sequence[Fit]:
+        (loss, strength), asked, count = self._terms(), self._class_weights(), len(self.classes_)
         if count == 2:
             return [self._solve(self._context(rows, loss, asked), strength)]
         asked, fits = Settings.checked(loss, "l2", 1.0, asked).class_weight, []
         for code in range(count):
-            context = self._context(replace(rows, y=rows.y == code), loss)
+            part = rows.part(code, partial(operator.eq, code))
+            if rows.parts and part.y.all() == part.y.any():  # a stream has yet to bring this class, or any other
+                intercept = -ABSENT if part.y.any() else ABSENT
+                fits.append(Fit(np.append(np.zeros(part.X.shape[1]), intercept)[:, None], math.inf, 0))
+                continue
+            context = self._context(part, loss)
             if asked is not None:
                 summary = context.problem.summary
                 assert summary.labels is not None
@@ -130,14 +153,17 @@ class LinearSVC(OneVsRest):
     ) -> None:  # fmt: skip
         self._remember(locals())
 
-    def _fits(self, rows: Training) -> Sequence[Fit]:
+    def _terms(self) -> tuple[str, Strength]:
         choices = {"penalty": ("l2", "l1"), "loss": ("squared_hinge", "hinge"), "multi_class": ("ovr",)}
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise unknown(name, getattr(self, name), known)
+        return self.loss, Strength.mixed(inverse(self.C), float(self.penalty == "l1"))
+
+    def _fits(self, rows: Training) -> Sequence[Fit]:
         if self.intercept_scaling != 1 and self.fit_intercept:
             _warn_of_intercept(f"intercept_scaling={self.intercept_scaling!r}")
-        return self._against_rest(rows, self.loss, Strength.mixed(inverse(self.C), float(self.penalty == "l1")))
+        return super()._fits(rows)
 
 
 class SigmoidClassifier(OneVsRest):
@@ -152,5 +178,5 @@ class SigmoidClassifier(OneVsRest):
     ) -> None:  # fmt: skip
         self._remember(locals())
 
-    def _fits(self, rows: Training) -> Sequence[Fit]:
-        return self._against_rest(rows, "sigmoid", Strength.mixed(inverse(self.C), 0.0))
+    def _terms(self) -> tuple[str, Strength]:
+        return "sigmoid", Strength.mixed(inverse(self.C), 0.0)

@@ -38,10 +38,11 @@ class Training:
     engine: str | None = None
     for_splitter: Mapping[str, Any] = field(default_factory=dict)  # such as `groups`
     for_scorer: Mapping[str, Any] = field(default_factory=dict)  # such as `sample_weight`
+    parts: tuple[Training, ...] = ()  # where each objective has rows of its own, as it has in a stream
 
     @staticmethod
     def checked(estimator: Any, X: Any, y: Any, sample_weight: Any, **rules: bool) -> Training:
-        """Also records the features' number and names on `estimator`. `rules` are scikit-learn's, for y."""
+        """Also records the features' number and names on `estimator`. `rules` are those of `validate_data`."""
         require_rows(X)
         X, y, sample_weight = paired(X, y, sample_weight)
         if is_collection(X):
@@ -52,17 +53,25 @@ class Training:
             sample_weight = _weights(sample_weight, X.shape[0])
         if WEIGHT in list(getattr(estimator, "feature_names_in_", ())):
             raise CorefitError(f"X holds a coreset's weights. Take {WEIGHT!r} out of X, and give it as sample_weight.")
-        engine = _threads(estimator.n_jobs)
+        engine = threads_engine(estimator.n_jobs)
         return Training(X, y, sample_weight, None if is_collection(X) else engine)
 
     @property
     def is_remote(self) -> bool:
         return is_collection(self.X)
 
-    def coded(self) -> tuple[Training, np.ndarray]:
-        """With each label as its position among the sorted classes; and those classes."""
+    def part(self, at: int, target: Callable[[Any], Any]) -> Training:
+        """Return the rows for one of several objectives, whose own target is `target(y)`."""
+        return self.parts[at] if self.parts else replace(self, y=target(self.y))
+
+    def coded(self, given: np.ndarray | None = None) -> tuple[Training, np.ndarray]:
+        """With each label as its position among the sorted classes, which may be `given`; and those classes."""
         is_series = hasattr(self.y, "map_partitions")
         classes = _series_labels(self.y) if is_series else np.asarray(np.unique(self.y))
+        if given is not None:
+            if strangers := set(classes.tolist()) - set(given.tolist()):
+                raise CorefitError(f"y has the label {min(strangers)!r}, which is not in classes={given.tolist()!r}.")
+            classes = given
         kind = type_of_target(classes, input_name="y")
         if kind not in ("binary", "multiclass"):
             raise CorefitError(f"Unknown label type: {kind}. A classifier needs classes; for numbers use a regressor.")
@@ -87,7 +96,7 @@ class Training:
             raise
 
 
-def _threads(n_jobs: Any) -> str | None:
+def threads_engine(n_jobs: Any) -> str | None:
     """The engine for `n_jobs`. As in joblib, −1 is every core, −2 is all but one, and so on down to one thread."""
     if n_jobs is None:
         return None

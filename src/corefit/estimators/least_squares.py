@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from corefit.coresets.survey import FitContext
 from corefit.errors import CorefitError
 from corefit.estimators.base import Fit, Regressor, Strength, as_csr, solver_name
 from corefit.estimators.inputs import Training
+from corefit.estimators.streaming import Part, StreamingRegressor
 from corefit.penalties import L1Squared
 from corefit.solvers.derivatives import Derivatives
 
@@ -23,16 +25,21 @@ class Ridged(Regressor):
 
     def _ridges(self, rows: Training, alpha: Any) -> Sequence[Fit]:
         """One alpha for all targets, or one for each."""
-        strengths = [Strength.mixed(2 * checked_number("alpha", one), 0.0) for one in np.ravel(alpha).tolist()]
+        strengths = _ridge_strengths(alpha, rows.y)
         if len(strengths) == 1:
             return [self._solve(self._context(rows, "squared", strength=strengths[0]), strengths[0])]
-        if rows.y.shape[1:] != (len(strengths),):
-            raise CorefitError(f"alpha has {len(strengths)} values. Give one, or one for each column of y.")
-        contexts = (self._context(replace(rows, y=rows.y[:, k]), "squared") for k in range(len(strengths)))
+        contexts = (self._context(rows.part(k, itemgetter(np.s_[:, k])), "squared") for k in range(len(strengths)))
         return [self._solve(context, strength) for context, strength in zip(contexts, strengths, strict=True)]
 
 
-class Ridge(Ridged):
+def _ridge_strengths(alpha: Any, y: Any) -> list[Strength]:
+    strengths = [Strength.mixed(2 * checked_number("alpha", one), 0.0) for one in np.ravel(alpha).tolist()]
+    if len(strengths) != 1 and y.shape[1:] != (len(strengths),):
+        raise CorefitError(f"alpha has {len(strengths)} values. Give one, or one for each column of y.")
+    return strengths
+
+
+class Ridge(StreamingRegressor, Ridged):
     """Σ w·r² + alpha·‖θ‖², as in scikit-learn."""
 
     def __init__(
@@ -45,6 +52,11 @@ class Ridge(Ridged):
     def _fits(self, rows: Training) -> Sequence[Fit]:
         self.solver_ = solver_name(self.solver, "cholesky")
         return self._ridges(rows, self.alpha)
+
+    def _parts(self, y: np.ndarray) -> Sequence[Part]:
+        strengths = _ridge_strengths(self.alpha, y)
+        targets = [y] if len(strengths) == 1 else list(y.T)
+        return [Part(target, "squared", strength) for target, strength in zip(targets, strengths, strict=True)]
 
 
 def elastic(alpha: Any, l1_ratio: Any) -> Strength:
@@ -84,7 +96,7 @@ def mean_products(context: FitContext, gradient: Floats) -> tuple[Floats, Floats
     return products[:-1] - np.outer(summary.numbers.mean, means), means
 
 
-class ElasticNet(Regressor):
+class ElasticNet(StreamingRegressor):
     """Σ w·r²/(2·Σ w) + alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2), as in scikit-learn."""
 
     _multi_output = True
@@ -104,9 +116,12 @@ class ElasticNet(Regressor):
     def sparse_coef_(self) -> Any:
         return as_csr(self.coef_)
 
+    def _terms(self) -> tuple[str, Strength]:
+        return "squared", elastic(self.alpha, self.l1_ratio)
+
     def _fits(self, rows: Training) -> Sequence[Fit]:
-        strength = elastic(self.alpha, self.l1_ratio)
-        context = self._context(rows, "squared", strength=strength)
+        loss, strength = self._terms()
+        context = self._context(rows, loss, strength=strength)
         fit, self.dual_gap_ = with_dual_gap(context, self._solve(context, strength), self.alpha, self.l1_ratio)
         return [fit]
 
@@ -124,7 +139,7 @@ class Lasso(ElasticNet):
         self._remember(locals())
 
 
-class ModifiedLasso(Regressor):
+class ModifiedLasso(StreamingRegressor):
     """Σ w·r² + alpha·‖θ‖₁². It is as sparse as the lasso, and alpha is on the scale of `Ridge`'s."""
 
     def __init__(

@@ -12,14 +12,15 @@ from sklearn.utils import Tags
 
 from corefit.arguments import checked_number
 from corefit.arrays import Floats
-from corefit.estimators.base import Fit, Regressor, Strength, solver_name
+from corefit.estimators.base import Fit, Strength, solver_name
 from corefit.estimators.inputs import Training, measured
+from corefit.estimators.streaming import StreamingRegressor
 from corefit.losses import Lp, Quantile
 from corefit.losses.base import Loss
 from corefit.penalties import as_penalty
 
 
-class QuantileRegressor(Regressor):
+class QuantileRegressor(StreamingRegressor):
     """Σ w·pinball/Σ w + alpha·‖θ‖₁, as in scikit-learn."""
 
     def __init__(
@@ -34,7 +35,7 @@ class QuantileRegressor(Regressor):
         return Quantile(checked_number("quantile", self.quantile)), strength
 
 
-class PoissonRegressor(Regressor):
+class PoissonRegressor(StreamingRegressor):
     """Σ w·deviance/(2·Σ w) + alpha·(l1_ratio·‖θ‖₁ + (1 − l1_ratio)·‖θ‖²/2) with a log link, as in scikit-learn.
 
     With an exposure, fit counts divided by it and pass it as `sample_weight`.
@@ -67,7 +68,7 @@ class PoissonRegressor(Regressor):
         return tags
 
 
-class LpRegressor(Regressor):
+class LpRegressor(StreamingRegressor):
     """Σ w·|r|ᵖ + alpha·penalty for p ≥ 1, by default with ‖θ‖ₚᵖ. p = 1 is regularised least absolute deviations."""
 
     _multi_output = True

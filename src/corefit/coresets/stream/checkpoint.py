@@ -3,13 +3,15 @@
 import io
 import json
 import zipfile
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from corefit.coresets.method import Request
+from corefit.coresets.sampling import PrioritySample
 from corefit.coresets.storage import batch_from_table, batch_to_table, from_parquet, to_parquet
-from corefit.coresets.stream.record import Plan, Sketch, StreamRecord
+from corefit.coresets.stream.record import Plan, Sketch, StreamRecord, Thinning
 from corefit.design.arrow import joined
 from corefit.design.batch import RawBatch
 from corefit.losses.base import Loss
@@ -36,7 +38,7 @@ from corefit.models.problem_json import (
     summary_to_json,
 )
 
-_HEAD = "head.parquet"
+_HEAD, _THINNED = "head.parquet", "thinned.parquet"
 
 
 def write_stream(record: StreamRecord, path: FilePath) -> None:
@@ -106,11 +108,42 @@ def _sketch_to_json(sketch: Sketch, sources: tuple[str, ...], tables: dict[str, 
         "epsilons": sketch.epsilons,
         "losses": sketch.losses,
         "heaviest": sketch.heaviest,
+        "thinning": None if sketch.thinning is None else _thinning_to_json(sketch.thinning, entry),
+        "has_moved": sketch.has_moved,
     }
 
 
+def _thinning_to_json(thinning: Thinning, entry: Callable[[str, RawBatch], Document | None]) -> Document:
+    sample = thinning.sample
+    return {
+        "summary": summary_to_json(thinning.summary),
+        "fits": [numbers_to_json(beta) for beta in thinning.betas],
+        "widths": thinning.widths,
+        "rows": entry(_THINNED, RawBatch.concat(sample.pieces)),
+        "scores": numbers_to_json(sample.scores),
+        "priorities": numbers_to_json(sample.priorities),
+        "threshold": sample.threshold,
+        "gradients": numbers_to_json(thinning.gradients),
+        "class_totals": numbers_to_json(thinning.class_totals),
+        "noise": thinning.noise,
+    }
+
+
+def _thinning_from_json(saved: Document, rows: RawBatch) -> Thinning:
+    scores, priorities = np.array(saved["scores"], float), np.array(saved["priorities"], float)
+    return Thinning(
+        summary=summary_from_json(saved["summary"]),
+        betas=tuple(np.array(beta, float) for beta in saved["fits"]),
+        widths=tuple(saved["widths"]),
+        sample=PrioritySample((rows,), scores, priorities, saved["threshold"]),
+        gradients=np.array(saved["gradients"], float),
+        class_totals=np.array(saved["class_totals"], float),
+        noise=saved["noise"],
+    )
+
+
 def _sketch_from_json(saved: Document, tables: dict[str, pa.Table]) -> Sketch:
-    spec = spec_from_json(saved["recipe"])
+    spec, thinning = spec_from_json(saved["recipe"]), saved.get("thinning")
 
     def rows(entry: Document) -> RawBatch:
         return batch_from_table(tables[entry["entry"]], entry, spec)
@@ -126,4 +159,6 @@ def _sketch_from_json(saved: Document, tables: dict[str, pa.Table]) -> Sketch:
         epsilons=tuple(saved["epsilons"]),
         losses=tuple(saved["losses"]),
         heaviest=tuple(saved.get("heaviest", ())),
+        thinning=None if thinning is None else _thinning_from_json(thinning, rows(thinning["rows"])),
+        has_moved=saved.get("has_moved", False),
     )

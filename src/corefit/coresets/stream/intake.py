@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
@@ -16,14 +16,14 @@ from corefit.coresets.agreement import role_text
 from corefit.coresets.stream.record import Sketch, StreamRecord
 from corefit.coresets.stream.sketch import absorb
 from corefit.design.arrow import is_number, joined, strings, to_arrow, to_numpy
-from corefit.design.batch import Factor
+from corefit.design.batch import Factor, RawBatch
 from corefit.design.spec import RESERVED, VERSION, ColumnSpec, is_reserved
 from corefit.errors import CorefitError, CorefitWarning, NoRowsError
 from corefit.io.cells import plain
 from corefit.io.formats.frames import open_frame
 from corefit.io.matrices import as_matrix
 from corefit.io.opening import open_rows
-from corefit.io.partitions import Reading
+from corefit.io.partitions import Reading, spans
 from corefit.io.paths import is_path
 from corefit.io.roles import SCALAR_ROLES, Roles, assign
 from corefit.io.screening import screen
@@ -33,6 +33,7 @@ from corefit.models.envelope import refuse_saved
 
 _OPTIONS = [field.name for field in fields(Table) if field.name != "data"]
 _FIXED = ("features", "exclude", "categorical", "max_categories", "derive", "where", "missing", "na")
+_BATCH_BYTES = 2**27  # of a matrix in memory, which is copied only where a row has a gap
 
 
 def updated(record: StreamRecord, data: Any, roles: Roles, advance: Callable[[], None] = lambda: None) -> StreamRecord:
@@ -160,7 +161,7 @@ def _read(
     sketch = Sketch(spec) if record.sketch is None else replace(record.sketch, spec=spec)
     goes_on = count is not None and record.memory_source is not None
     first = (record.memory_source or 0) if goes_on else len(record.inputs)
-    for raw in (batch for partition in reading.partitions for batch in partition.batches()):
+    for raw in _batches(reading):
         rows, missing = screen(raw, spec, reading.sources)
         positions = rows.positions + (record.memory_rows if goes_on else 0)
         rows = replace(rows, source=rows.source + first, position=positions)
@@ -175,6 +176,15 @@ def _read(
         memory_source=record.memory_source if count is None else first,
         memory_rows=record.memory_rows + (count or 0),
     )
+
+
+def _batches(reading: Reading) -> Iterator[RawBatch]:
+    """Yield a matrix in long runs, since a chunk that lies within one batch is read where it lies."""
+    whole = reading.whole
+    if whole is None or not reading.is_resident:
+        return (batch for partition in reading.partitions for batch in partition.batches())
+    step = max(len(whole) * _BATCH_BYTES // max(whole.nbytes, 1), 1)
+    return (whole.slice(run.start, run.stop) for run in spans(len(whole), step))
 
 
 def _continued(known: ColumnSpec | None, reading: Reading) -> ColumnSpec:

@@ -10,36 +10,39 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
+from corefit.arrays import is_device_array
 from corefit.coresets.agreement import in_form
 from corefit.coresets.method import EXACT, Request, Selection
 from corefit.coresets.published import DELTA, assumption, chance
 from corefit.coresets.registry import method_for
-from corefit.coresets.shrinking import class_weighted, drift, settled_so_far, shrink, with_any_weight
+from corefit.coresets.shrinking import class_weighted, drift, joined_rows, shrink, with_any_weight
+from corefit.coresets.stream import holding
 from corefit.coresets.stream.record import Plan, Sketch
 from corefit.design.batch import RawBatch
 from corefit.design.draws import Draws
 from corefit.design.problem import Problem
 from corefit.design.summary import DataSummary
 from corefit.errors import CorefitError, warn
-from corefit.plan import SAMPLE_CELLS, reservoir_size
 
 LOOSE_PIECES = 64  # more pending batches than this are joined
 FEW = 10  # this many rows dominate a stream if they hold over half of its weight
-GROWTH = 16  # of the reservoir while they do, since the next such row may move the optimum anywhere
 
 
 def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Mapping[str, int]) -> Sketch:
     """`rows` are screened, and may lie in a buffer that the user fills again."""
-    seen = _added(sketch.seen, DataSummary.of(rows, _most_labels(sketch, plan), skipped, missing), sketch, plan)
+    compiled = _is_compiled(sketch, plan, len(rows) + (0 if sketch.seen is None else sketch.seen.rows))
+    own = DataSummary.of(rows, _most_labels(sketch, plan), skipped, missing, compiled)
+    seen = _added(sketch.seen, own, sketch, plan)
     if seen.weight > 0:
-        settled_so_far(plan.settings, sketch.spec, seen)  # a third class is refused with its batch, not a chunk later
+        plan.problem(sketch.spec, seen)  # a third class is refused with its batch, not a chunk later
     sketch, done = replace(sketch, seen=seen), 0
     while done < len(rows):
-        wanted = 2 * _room(sketch, plan) - sum(map(len, sketch.pending))
-        piece = in_form(rows.take(np.arange(done, min(done + wanted, len(rows)))), sketch.spec)
-        pending, done = (*sketch.pending, piece), done + len(piece)
+        wanted = max(_chunk_size(sketch, plan) - sum(map(len, sketch.pending)), 1)
+        stop = min(done + wanted, len(rows))
+        is_read_in_place = stop - done == wanted and not is_device_array(rows.numbers)
+        piece = in_form(rows.slice(done, stop) if is_read_in_place else rows.take(np.arange(done, stop)), sketch.spec)
+        pending, done = (*sketch.pending, piece), stop
         sketch = replace(sketch, pending=pending if len(pending) <= LOOSE_PIECES else (RawBatch.concat(pending),))
         if len(piece) == wanted:
             sketch = _with_chunk(sketch, plan)
@@ -47,7 +50,9 @@ def absorb(sketch: Sketch, plan: Plan, rows: RawBatch, skipped: int, missing: Ma
 
 
 def _heaviest(sketch: Sketch, rows: RawBatch | None) -> tuple[float, ...]:
-    weights = () if rows is None or rows.weights is None else rows.weights
+    weights = np.zeros(0) if rows is None or rows.weights is None else rows.weights
+    if len(sketch.heaviest) == FEW:
+        weights = weights[weights > sketch.heaviest[0]]
     return tuple(np.sort(np.append(sketch.heaviest, weights))[-FEW:].tolist())
 
 
@@ -61,17 +66,24 @@ def _warn_of_dominant_rows(heaviest: Sequence[float], weight: float) -> None:
         )
 
 
+def weighted_rows(sketch: Sketch, plan: Plan) -> RawBatch:
+    """Return all the rows that are held, with weights that make them stand for the rows so far."""
+    summary, rest = _closed(sketch, plan)
+    assert summary is not None
+    return holding.all_rows(sketch, plan, plan.problem(sketch.spec, summary), rest)
+
+
 def selection(sketch: Sketch, plan: Plan) -> tuple[Problem, Selection]:
     """The coreset of the rows so far."""
     if sketch.seen is None:
         raise no_rows()
     summary, rest = _closed(sketch, plan)
     summary = replace(summary or sketch.seen, skipped=sketch.seen.skipped, missing=sketch.seen.missing)
-    problem = settled_so_far(plan.settings, sketch.spec, summary)
+    problem = plan.problem(sketch.spec, summary)
     method = method_for(plan.method)
-    rows, size = _joined([*sketch.levels[::-1], rest]), _size(plan, problem)
-    draws = Draws(plan.seed).stage("last", summary.rows)
-    shrunk = shrink(rows, problem, size, draws, method, last_request(plan), sketch.anchors)
+    rows, size = holding.all_rows(sketch, plan, problem, rest), _size(plan, problem)
+    draws, compiled = Draws(plan.seed).stage("last", summary.rows), _is_compiled(sketch, plan, summary.rows)
+    shrunk = shrink(rows, problem, size, draws, method, last_request(plan), sketch.anchors, compiled=compiled)
     if len(rows) <= size and not sketch.chunks:
         guarantee = EXACT
     elif method.standing_guarantee is None:
@@ -79,7 +91,7 @@ def selection(sketch: Sketch, plan: Plan) -> tuple[Problem, Selection]:
         guarantee = compounded(plan, problem, [*sketch.epsilons, shrunk.epsilon], change if sketch.chunks else None)
     else:
         guarantee = method.standing_guarantee
-        if sketch.chunks:
+        if sketch.chunks and len(rows) < summary.rows:
             _warn_of_dominant_rows(_heaviest(sketch, rest), summary.weight)
     return problem, Selection(class_weighted(shrunk.rows, problem), method.recorded_name, guarantee)
 
@@ -103,54 +115,47 @@ def _added(first: DataSummary | None, second: DataSummary, sketch: Sketch, plan:
     return second if first is None else first.merge(second, _most_labels(sketch, plan))
 
 
-def _room(sketch: Sketch, plan: Plan) -> int:
-    """The reservoir's size, for the parameters that the whole chunks show."""
+def _is_calibrated(plan: Plan) -> bool:
+    """Say whether the method needs only one reservoir, and no tree."""
+    return method_for(plan.method).standing_guarantee is not None
+
+
+def _is_compiled(sketch: Sketch, plan: Plan, rows: int) -> bool:
+    return _is_calibrated(plan) and holding.is_compiled(sketch.spec, rows)
+
+
+def _chunk_size(sketch: Sketch, plan: Plan) -> int:
+    """Return the rows of the next chunk, for the parameters that the whole chunks show."""
     spec, summary = sketch.spec, sketch.absorbed
-    if summary is None or summary.weight == 0:
-        parameters = len(spec.numeric) + 1
-    else:
-        parameters = settled_so_far(plan.settings, spec, summary).parameters
-    room = reservoir_size(plan.request.rows(parameters), parameters)
-    is_dominated = summary is not None and sum(sketch.heaviest) > summary.weight / 2
-    if not is_dominated or method_for(plan.method).standing_guarantee is None:
-        return room
-    return max(room, min(GROWTH * room, SAMPLE_CELLS // parameters))
+    parameters = plan.problem(spec, summary).parameters if summary and summary.weight else len(spec.numeric) + 1
+    if not _is_calibrated(plan):
+        return 2 * plan.room(parameters)
+    return holding.chunk_size(plan, parameters, summary.rows if summary else 0)
 
 
 def _closed(sketch: Sketch, plan: Plan) -> tuple[DataSummary | None, RawBatch | None]:
     """The summary with the pending rows in it, and those of them that have any weight."""
     if not sketch.pending:
         return sketch.absorbed, None
-    rows = _joined(sketch.pending)
-    summary = _added(sketch.absorbed, DataSummary.of(rows, _most_labels(sketch, plan)), sketch, plan)
-    return summary, with_any_weight(rows)
-
-
-def _joined(batches: Sequence[RawBatch | None]) -> RawBatch:
-    """In one memory order and with explicit weights, since either can change how a sum rounds."""
-    rows = RawBatch.concat([batch for batch in batches if batch is not None])
-    numbers = rows.numbers if sparse.issparse(rows.numbers) else np.ascontiguousarray(rows.numbers)
-    target = np.ascontiguousarray(rows.target) if isinstance(rows.target, np.ndarray) else rows.target
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    return replace(rows, numbers=numbers, target=target, weights=weights)
+    rows = joined_rows(sketch.pending)
+    compiled = _is_compiled(sketch, plan, len(rows) + (0 if sketch.absorbed is None else sketch.absorbed.rows))
+    own = DataSummary.of(rows, _most_labels(sketch, plan), compiled=compiled)
+    return _added(sketch.absorbed, own, sketch, plan), with_any_weight(rows)
 
 
 def _with_chunk(sketch: Sketch, plan: Plan) -> Sketch:
-    summary, chunk = _closed(sketch, plan)
+    before, (summary, chunk) = sketch.absorbed, _closed(sketch, plan)
     assert summary is not None and chunk is not None
     sketch = replace(sketch, absorbed=summary, pending=(), heaviest=_heaviest(sketch, chunk))
     if not len(chunk):
         return sketch
-    problem, room = settled_so_far(plan.settings, sketch.spec, summary), _room(sketch, plan)
+    problem = plan.problem(sketch.spec, summary)
     losses = tuple(dict.fromkeys((*sketch.losses, problem.objective.loss.name)))
     sketch = replace(sketch, chunks=sketch.chunks + 1, losses=losses)
-    method = method_for(plan.method)
-    if method.standing_guarantee is None:
-        return carried(sketch, plan, problem, chunk, room)
-    draws = Draws(plan.seed).stage("chunk", sketch.chunks)
-    rows = _joined([*sketch.levels, chunk])
-    shrunk = shrink(rows, problem, room, draws, method, plan.request, sketch.anchors, is_last=False)
-    return replace(sketch, levels=(shrunk.rows,), anchors=shrunk.anchors)
+    if _is_calibrated(plan):
+        return holding.with_chunk(sketch, plan, before, problem, chunk)
+    copied = chunk.take(np.arange(len(chunk)))  # a small chunk is kept whole, and may be the user's buffer
+    return carried(sketch, plan, problem, copied, plan.room(problem.parameters))
 
 
 # Merge and reduce (Bentley and Saxe, 1980), for the methods that have no standing guarantee.

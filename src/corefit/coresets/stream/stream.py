@@ -93,7 +93,8 @@ class Stream:
 
     def __repr__(self) -> str:
         plan, sketch = self._record.plan, self._record.sketch
-        held = 0 if sketch is None else sum(len(rows) for rows in (*sketch.levels, *sketch.pending) if rows is not None)
+        kept = () if sketch is None or sketch.thinning is None else sketch.thinning.sample.pieces
+        held = 0 if sketch is None else sum(len(rows or ()) for rows in (*sketch.levels, *kept, *sketch.pending))
         return (
             f"Stream: {self.count:,} rows taken, {held:,} held; loss {plan.settings.loss or 'auto'}, "
             f"method {plan.method}, size {plan.request.size or 'auto'}, seed {plan.seed}"
