@@ -31,8 +31,11 @@ FORESIGHT = 4  # a stream is planned as an input this many times as long, since 
 def chunk_size(plan: Plan, parameters: int, rows: int) -> int:
     """Return the length of the chunk that follows `rows` rows. There are fewer where they would take much memory."""
     room = plan.room(parameters)
-    wanted = min(max(FIRST * room, (SPAN - 1) * rows), CHUNK * room)
-    return max(2 * room, min(wanted, SAMPLE_CELLS // parameters))
+    most = max(2 * room, min(CHUNK * room, SAMPLE_CELLS // parameters))
+    end = min(FIRST * room, most)
+    while end <= rows:  # chunks end where an anchor's span does, if the rows weigh alike
+        end *= SPAN
+    return min(end - rows, most)
 
 
 def is_compiled(spec: ColumnSpec, rows: int) -> bool:
