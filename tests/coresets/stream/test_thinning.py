@@ -61,7 +61,7 @@ def test_every_loss_is_thinned_and_nears_the_optimum(loss):
 
 def test_a_long_stream_in_random_order_holds_few_rows_and_a_sorted_one_a_bounded_number():
     x, y = table("logistic", 150_000, width=3)
-    for order, most, ratio in [(np.arange(len(y)), 24, 10_000), (np.argsort(y, kind="stable"), 36, 300)]:
+    for order, most, ratio in [(np.arange(len(y)), 24, 10_000), (np.argsort(y, kind="stable"), 32, 300)]:
         cores = []
         for seed in range(3):
             stream = Stream(alpha=0.5, size=200, seed=seed)
