@@ -92,7 +92,7 @@ def test_merged_shards_of_different_alphas_still_serve_smaller_models(rows, size
     x, y = rows[0], rows[1]["logistic"]
     shards = [corefit.build(x[at::3], y[at::3], alpha=10.0**at, tol=1e-8, seed=at) for at in range(3)]
     merged = corefit.merge(shards, size=size, seed=0)
-    assert merged.alpha == 10 and ("different alphas" in merged.guarantee or size)
+    assert merged.alpha == 10 and "different alphas" in merged.guarantee
     assert true_gap(np.delete(x, 2, axis=1), y, "logistic", merged.fit(exclude=["x2"], alpha=1)) < 1e-6
 
 

@@ -72,6 +72,16 @@ def test_glum(loss, family):
     assert corefit.evaluate(scaled, x, y).gap is None
 
 
+@pytest.mark.parametrize("labels", [(False, True), ("no", "yes")])
+def test_a_formula_models_the_first_of_two_labels(labels):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": random.normal(size=500)})
+    rows["y"] = np.where(rows.a + random.logistic(size=500) > 0, labels[1], labels[0])
+    model = smf.glm("y ~ a", rows, family=sm.families.Binomial()).fit()
+    result = corefit.evaluate(model, rows, "y")
+    assert result.gap < 1e-9 and result.metrics["log_loss"] == pytest.approx(-model.llf / 500)
+
+
 def test_statsmodels():
     x, y = table("poisson")
     frame, ones = pd.DataFrame(x, columns=list("abcd")).assign(y=y, w=WEIGHTS), sm.add_constant(x, prepend=False)

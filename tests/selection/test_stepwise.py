@@ -113,6 +113,56 @@ def test_rows_that_lack_a_dropped_column_stay_out():
     assert [*model.coef, model.intercept] == pytest.approx(np.polyfit(whole.a, whole.y, 1))
 
 
+def test_a_start_and_an_end_are_two_parameters():
+    random = np.random.default_rng(1)
+    start, a = 1.7e9 + random.uniform(0, 3e7, 30_000), random.normal(size=30_000)
+    x, y = np.column_stack([a, start, start + random.exponential(5, len(a))]), a + random.logistic(size=len(a)) > 0
+    with warnings.catch_warnings(action="error"):
+        core = corefit.build(x, y, tol=1e-8, seed=0)
+        assert core.select(direction="backward", data=x, target=y).features == ("x0",)
+        core.fit(alpha=0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rare_levels_that_fit_a_samples_noise_are_not_decided(seed):
+    random = np.random.default_rng(seed)
+    shares = 0.85 ** np.arange(40)
+    frame = pd.DataFrame({"g": random.choice(40, 30_000, p=shares / shares.sum()).astype(str)})
+    frame["g"] = "level " + frame.g
+    core = corefit.build(frame, random.poisson(0.3, len(frame)), loss="poisson", method="uniform", size=800, seed=seed)
+    with warnings.catch_warnings(action="ignore"):
+        first = core.select("aic").selection["steps"][0]
+    assert first["status"] == "undecided"
+
+
+def test_the_error_covers_rows_of_very_unequal_weight():
+    frame, targets = made(8000)
+    x, y, weights = frame[["a"]], np.asarray(targets["logistic"]), np.where(np.arange(8000) < 2, 1e5, 1)
+    with warnings.catch_warnings(action="ignore"):
+        step = corefit.build(x, y, weights=weights, tol=1e-8, seed=0).select().selection["steps"][0]
+    design = sm.add_constant(x)
+    null, full = (
+        sm.GLM(y * 1.0, own, sm.families.Binomial(), freq_weights=weights).fit() for own in (design.const, design)
+    )
+    assert abs(step["change"] - (full.deviance - null.deviance + np.log(weights.sum()))) <= step["error"]
+
+
+def test_rows_that_the_coreset_does_not_stand_for_are_refused():
+    frame, targets = made(5000)
+    y = np.asarray(targets["logistic"])
+    with pytest.raises(CorefitError, match="still in the same order"):
+        corefit.build(frame, y, tol=1e-8, seed=0).select(data=frame.sort_values("a"), target=y)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(CorefitError, match="add up to 500"):
+        corefit.Coreset.of(frame, y, indices=np.arange(500), weights=np.ones(500)).select()
+
+
+def test_the_chosen_features_can_be_fitted_again():
+    frame, targets = made(900)
+    core = corefit.build(frame, np.asarray(targets["squared"]))
+    chosen = core.fit(features=["a", "shop"]).features
+    assert core.fit(features=chosen, alpha=3).features == chosen
+
+
 def test_mistakes_are_named():
     frame, targets = made(300)
     y = np.asarray(targets["logistic"])
@@ -123,7 +173,7 @@ def test_mistakes_are_named():
         ({}, {"direction": "up"}, "direction"),
         ({}, {"target": y}, "Give data= too"),
         ({}, {"data": frame}, "target was an array"),
-        ({}, {"data": frame[1:], "target": y[1:]}, "not what this coreset stands for: 300 rows.* has 299"),
+        ({}, {"data": frame[1:], "target": y[1:]}, "not what this coreset stands for: it has 299 rows, not 300"),
     ]:
         with pytest.raises(CorefitError, match=message):
             corefit.build(frame, y, **built).select(**options)

@@ -31,8 +31,9 @@ from corefit.solvers.derivatives import Sums, Together
 
 GUARANTEE = (
     "Measured, not proved. The rows match the full gradient near the optimum, for these columns and this alpha; "
-    "evaluate measures the gap. Any second moments are those of a larger sample, so fits with fewer columns or another "
-    "penalty are rougher. Rebuild for new columns, and validate on real rows, not on the coreset."
+    "evaluate measures the gap. Second moments match less closely, where there is room for them, so fits with fewer "
+    "columns or another penalty are rougher. "
+    "Rebuild for new columns, and validate on real rows, not on the coreset."
 )
 POLISHED = 1e-10  # the squared miss of the gradient, relative to the sample's noise, after the further sums
 

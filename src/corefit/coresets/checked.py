@@ -25,6 +25,10 @@ from corefit.solvers.derivatives import Derivatives, Together
 from corefit.solvers.newton import Goal, Solution, minimise, null_beta
 
 MAX_ROUNDS = 4
+SECOND_MOMENTS = (
+    "The rows match the gradient of all rows there, and as many of their second moments as the size allows, so "
+    "standard errors and fits with fewer columns or another penalty are close too; evaluate measures how close."
+)
 
 
 @dataclass(frozen=True)
@@ -99,10 +103,10 @@ def _warn_of_miss(best: _Round, tol: float, objective: Objective) -> None:
     reached = f"an estimated gap of {best.gap:.1e}" if math.isfinite(best.gap) else "an unknown gap"
     corner = f"the {objective.loss} loss has a corner, so no few rows hold its optimum exactly"
     cause = corner if isinstance(objective.loss, NonSmoothLoss) else "so few rows cannot match the sums of all"
-    warn(
-        f"The coreset stopped at {reached}, short of tol={tol:g}: {best.near.stop_reason or cause}. "
-        "Give a larger size (--size), or use fit."
-    )
+    advice = f"{best.near.stop_reason or cause}. Give a larger size (--size), or use fit."
+    if best.near.runaway is not None:
+        advice = "the rows are separated, so there is no finite optimum to match. Use an alpha above 0."
+    warn(f"The coreset stopped at {reached}, short of tol={tol:g}: {advice}")
 
 
 def _guarantee(best: _Round, objective: Objective) -> str:
@@ -111,8 +115,7 @@ def _guarantee(best: _Round, objective: Objective) -> str:
         f"is within an estimated {best.gap:.1e}{local} on all rows" if math.isfinite(best.gap) else "has an unknown gap"
     )
     others = (
-        "The rows match the gradient of all rows there, and as many of their second moments as the size allows, so "
-        "standard errors and fits with fewer columns or another penalty are close too; evaluate measures how close."
+        SECOND_MOMENTS
         if best.has_further_sums
         else "No second moments are matched, so fits with fewer columns or another penalty are rougher."
     )

@@ -241,7 +241,7 @@ class Coreset:
         ('x0', 'x1')
         """
         problem = self._record.problem
-        columns = chosen_columns(problem.encoding.spec, features, exclude)
+        columns = chosen_columns(problem.encoding, features, exclude)
         with serial_blas():
             return Model(fit_on(self._record, penalised(problem, penalty, alpha), columns))
 
@@ -292,8 +292,8 @@ class Coreset:
         from corefit.selection.stepwise import checked_search, context_for, select_columns
 
         record, roles = self._record, Roles(target, weights, offset, exposure)
-        criterion, direction = checked_search(record.problem, criterion, direction)
-        columns = chosen_columns(record.problem.encoding.spec, features, exclude)
+        criterion, direction = checked_search(record, criterion, direction)
+        columns = chosen_columns(record.problem.encoding, features, exclude)
         if data is None and any(role is not None for role in (target, weights, offset, exposure)):
             raise CorefitError("target, weights, offset and exposure describe the data. Give data= too, or none.")
         with serial_blas():

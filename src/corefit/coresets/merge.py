@@ -16,6 +16,7 @@ from scipy import sparse
 
 from corefit.arguments import checked_number, checked_seed
 from corefit.coresets.agreement import aligned, require_same_loss, scaled, shared_settings, shared_spec
+from corefit.coresets.checked import SECOND_MOMENTS
 from corefit.coresets.coreset import Coreset
 from corefit.coresets.method import EXACT, Method, Request
 from corefit.coresets.published import DELTA, assumption
@@ -39,8 +40,8 @@ OF_UNION = (
 LARGEST_FACTOR = 1e100
 UNPROVED = "Nothing is proved of this merge; evaluate measures the gap."
 CHECKED_INPUTS = (
-    " Each input matched the second moments of all its own rows, which helps as far as their optima agree. Their gaps "
-    "do not carry over."
+    " Each input matched second moments of all its own rows, which holds for the union as far as their optima agree. "
+    "Their gaps do not carry over."
 )
 OTHER_ALPHAS = " The inputs were built at different alphas, and each matches its gradient only at its own."
 
@@ -56,7 +57,8 @@ def merge(
 
     Without `size` every row is kept. `factors` multiplies each input's weights, so that old days can fade; an input
     with a factor of 0 is left out. The inputs need the same target, features, loss and penalty, but not the same
-    classes, levels, column order or alpha. The result serves all their alphas, and `fit` takes the middle one.
+    classes, levels, column order or alpha. The result serves all their alphas, and `fit` takes the middle one,
+    or of two the larger.
     """
     if factors is not None and (isinstance(coresets, Set) or isinstance(factors, Mapping | Set)):
         raise CorefitError("factors go with the coresets by their order. Give both as lists.")
@@ -145,7 +147,7 @@ def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Seque
         return UNPROVED
     is_one_alpha = all(record.problem.settings.alphas == problem.settings.alphas for record in sampled)
     if shared := standing.pop():
-        checked = CHECKED_INPUTS * all(record.gap is not None for record in sampled)
+        checked = CHECKED_INPUTS * all(SECOND_MOMENTS in record.guarantee for record in sampled)
         return f"{shared}{checked}{'' if is_one_alpha else OTHER_ALPHAS}"
     problems = [problem, *(record.problem for record in sampled)]
     has_one_loss = len({each.objective.loss.name for each in problems}) == 1
@@ -165,7 +167,7 @@ def _inherited(records: Sequence[CoresetRecord], problem: Problem, scales: Seque
 def _after_reduction(method: Method, problem: Problem, epsilon: float | None, inherited: str) -> str:
     if method.standing_guarantee is not None:
         is_own = inherited == EXACT or inherited.startswith(method.standing_guarantee)
-        return method.standing_guarantee if is_own else OF_UNION
+        return method.standing_guarantee + OTHER_ALPHAS * (OTHER_ALPHAS in inherited) if is_own else OF_UNION
     if epsilon is None:
         return UNPROVED
     return (

@@ -12,6 +12,7 @@ from corefit.arrays import Floats, Integers
 from corefit.coresets.record import CoresetRecord
 from corefit.coresets.second_moments import Tangent
 from corefit.design.encoded import EncodedBatch, Rows
+from corefit.design.encoding import Encoding
 from corefit.design.problem import Problem
 from corefit.design.spec import ColumnSpec, Names
 from corefit.design.summary import Moments
@@ -30,14 +31,20 @@ from corefit.solvers.step import newton_step
 STRONG = 3e-3  # a column is strong if the objective rises by this share without it
 
 
-def chosen_columns(spec: ColumnSpec, features: Iterable[str] | None, exclude: Iterable[str] | None) -> tuple[str, ...]:
-    """Return the columns that the user means, in the order of the features."""
-    columns = (*spec.numeric, *spec.categorical)
+def chosen_columns(
+    encoding: Encoding, features: Iterable[str] | None, exclude: Iterable[str] | None
+) -> tuple[str, ...]:
+    """Return the columns that the user means, in the order of the features. All of a category's levels name it too."""
+    spec, columns = encoding.spec, (*encoding.spec.numeric, *encoding.spec.categorical)
     names = Names(columns)
 
     def found(written: Iterable[str]) -> set[str]:
         listed = list(written) if isinstance(written, Iterable) and not isinstance(written, str) else [written]
-        return {names.find(str(name)) or _refuse(spec, str(name)) for name in listed}
+        given = set(map(str, listed))
+        for category in encoding.categories:
+            if (levels := {f"{category.name}={level}" for level in category.features}) <= given:
+                given = given - levels | {category.name}
+        return {names.find(name) or _refuse(spec, name) for name in sorted(given)}
 
     wanted = set(columns) if features is None else found(features)
     wanted -= set() if exclude is None else found(exclude)

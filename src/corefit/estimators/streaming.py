@@ -203,7 +203,7 @@ class StreamingClassifier(Streaming, Classifier):
             known = vars(self).get("classes_")
             if known is None and classes is None:
                 raise CorefitError("classes must be passed on the first call to partial_fit. List every label.")
-            given = np.unique(np.asarray(known if classes is None else classes))
+            given = np.unique(np.asarray(known if classes is None else list(classes)))
             if known is not None and not np.array_equal(known, given):
                 raise CorefitError(f"classes={classes!r} is not the same as on the last call, {known.tolist()!r}.")
             rows, self.classes_ = rows.coded(given)

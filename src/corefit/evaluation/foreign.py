@@ -235,7 +235,10 @@ _MODELS = {
 
 def _from_results(results: Any) -> LinearModel:
     model, params = results.model, np.asarray(results.params, float)
-    name, exog = type(model).__name__, np.asarray(model.exog)
+    name = type(model).__name__
+    if model.exog is None:
+        raise CorefitError(f"This {name} has had its data removed, so its constant is not known. Keep the data.")
+    exog = np.asarray(model.exog)
     if params.shape != exog.shape[1:]:
         raise CorefitError(f"This {name} has other parameters than one for each column, which corefit cannot read.")
     constants = np.flatnonzero((exog == exog[0]).all(axis=0) & (exog[0] != 0))[:1]
@@ -251,7 +254,19 @@ def _from_results(results: Any) -> LinearModel:
         for attribute in attributes
         if (values := getattr(model, attribute, None)) is not None and np.any(values != (role == "weights"))
     )
-    return LinearModel(name, beta, bool(len(constants)), features, None, _objective_of_results(results), roles)
+    return LinearModel(
+        name, beta, bool(len(constants)), features, _classes_of(model), _objective_of_results(results), roles
+    )
+
+
+def _classes_of(model: Any) -> tuple[str, ...] | None:
+    """A formula makes two columns of a target of text or booleans, such as y[no] and y[yes], and models the first."""
+    if isinstance(model.endog_names, str):
+        return None
+    labels = [re.fullmatch(r".*?\[(.*)\]", str(name)) for name in model.endog_names]
+    if len(labels) != 2 or not all(labels):
+        raise CorefitError(f"This {type(model).__name__} has a target of several columns, which corefit cannot read.")
+    return tuple(label[1] for label in labels[::-1] if label)
 
 
 def _objective_of_results(results: Any) -> Stated:

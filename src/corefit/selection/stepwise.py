@@ -12,10 +12,8 @@ import numpy as np
 from corefit.arrays import Floats
 from corefit.coresets.checked import within_tol
 from corefit.coresets.record import CoresetRecord
-from corefit.coresets.second_moments import Tangent
-from corefit.coresets.submodels import feature_places, fit_on, narrowed, solve_coreset
+from corefit.coresets.submodels import feature_places, fit_on, narrowed
 from corefit.coresets.survey import FitContext
-from corefit.design.problem import Problem
 from corefit.errors import CorefitError, unknown, warn
 from corefit.evaluation.evaluate import survey_rows
 from corefit.fitting.driver import record_of, require_rows, warn_if_short
@@ -23,18 +21,19 @@ from corefit.fitting.routes import fit_all
 from corefit.io.budget import checked_memory
 from corefit.io.roles import Roles
 from corefit.losses.base import Dispersion
-from corefit.models.inference import objection, uncertainties
+from corefit.models.inference import objection
 from corefit.models.storage import ModelRecord
 from corefit.plan import MAX_DENSE
+from corefit.selection.sampling_error import SamplingError
 from corefit.solvers.descent import DEFAULT_TOL
 from corefit.solvers.gram import Centring, Gram
+from corefit.solvers.hessian import DEPENDENT
 from corefit.solvers.newton import Solution, solve
 
 Columns: TypeAlias = frozenset[str]
 
 CRITERIA = ("aic", "bic")
 DIRECTIONS = ("both", "forward", "backward")
-DEVIATIONS = 3  # of the coreset's sampling error, within which two models count as level
 PARSIMONY = 0.05  # is added for each column that repeats others, so that it goes although it costs no parameter
 SEARCH_GAP = 1e-9  # what a coreset is built to, where all rows are at hand and the given one has no known gap
 
@@ -43,10 +42,13 @@ def select_columns(
     record: CoresetRecord, columns: Sequence[str], criterion: str, direction: str, context: FitContext | None
 ) -> ModelRecord:
     """Return the unpenalised model of the chosen `columns`, fitted to all rows if their `context` is given."""
-    if context is not None and record.gap is None:
+    is_own = record.gap is not None
+    if context is not None and not is_own:
         rebuilt = within_tol(context, len(record.rows), SEARCH_GAP, warns=False)
         record = replace(record, rows=rebuilt.rows, method=rebuilt.method, gap=rebuilt.gap)
     search = _Search(record, criterion, context)
+    if is_own and context is not None:
+        search.error.require_borne_out(context.rows)
     chosen, steps = search.run(columns, direction)
     selection = {"criterion": criterion, "direction": direction, "steps": steps}
     if context is None:
@@ -62,11 +64,12 @@ def select_columns(
     return replace(record_of(narrow, solution, record.method, 0.0), selection=selection)
 
 
-def checked_search(problem: Problem, criterion: str, direction: str) -> tuple[str, str]:
+def checked_search(record: CoresetRecord, criterion: str, direction: str) -> tuple[str, str]:
     """Return the two names in their own spelling, once the problem is known to have a likelihood."""
     for subject, given, known in (("criterion", criterion, CRITERIA), ("direction", direction, DIRECTIONS)):
         if str(given).lower() not in known:
             raise unknown(subject, given, known)
+    problem = record.problem
     problem.require_classes()
     loss = problem.objective.loss
     if not (loss.dispersion_rule is Dispersion.FIXED or (loss.quadratic and problem.encoding.outputs == 1)):
@@ -78,6 +81,12 @@ def checked_search(problem: Problem, criterion: str, direction: str) -> tuple[st
         raise CorefitError("AIC and BIC count rows, and a segment's are not known. Build with where= in its place.")
     if objection(problem.with_alpha(0.0)):
         raise CorefitError("AIC and BIC count rows, and class weights are not counts. Build without class_weight.")
+    assert record.rows.weights is not None
+    if not 0.5 < (weight := float(record.rows.weights.sum())) / problem.summary.weight < 2:
+        raise CorefitError(
+            f"AIC and BIC are of all rows, which weigh {problem.summary.weight:,.6g}, but the coreset's weights add up "
+            f"to {weight:,.6g}. Give weights that stand for all rows, or build a larger coreset."
+        )
     if not Gram.has_matrix(problem.encoding.width + 1, problem.encoding.outputs):
         raise CorefitError(
             f"select takes up to {MAX_DENSE:,} parameters, and this coreset has {problem.parameters:,}. "
@@ -94,10 +103,11 @@ def context_for(record: CoresetRecord, data: Any, roles: Roles, engine: str | No
     blank = ModelRecord(problem, beta, record.method, record.seed, None, 0)
     rows = survey_rows(blank, data, roles, [], engine, False, checked_memory(memory))
     if (context := rows.training(blank)) is None:
-        raise CorefitError(
-            f"The data is not what this coreset stands for: {problem.summary.rows:,} rows, with the same values, "
-            f"target, weights and offsets. The data has {rows.count:,} rows."
-        )
+        count = rows.context.count
+        cause = f"it has {count:,} rows, not {problem.summary.rows:,}"
+        if count == problem.summary.rows:
+            cause = "it has as many rows, but its values, target, weights or offsets differ, or a merge had factors"
+        raise CorefitError(f"The data is not what this coreset stands for: {cause}.")
     return context
 
 
@@ -114,10 +124,11 @@ class _Search:
         self.block = self.problem.encoding.encode(record.rows).compact()
         self.count = self.problem.summary.weight  # a row of weight w counts as w rows
         self.price = 2.0 if criterion == "aic" else math.log(max(self.count, 1.0))
-        self.error = _SamplingError(record)
-        gram = self.block.x.gram(np.ones(len(self.block)), Centring.of(self.block, self.has_intercept).centre)
-        scale = 1 / np.sqrt(np.maximum(np.diagonal(gram), 1e-300))
-        self.correlations = gram * scale * scale[:, None]
+        self.error = SamplingError(record)
+        # Columns are measured against their size as read, as the solver does when it tells which repeat others.
+        centred = self.block.x.shifted(Centring.of(self.block, self.has_intercept).centre).with_ones()
+        sizes = np.linalg.norm(self.block.x.widened().with_ones(), axis=0)
+        self.triangle = np.asarray(np.linalg.qr(centred / np.maximum(sizes, 1e-300), mode="r"))
         self.fitted: dict[Columns, _Fitted] = {}
         self.settled: dict[Columns, tuple[FitContext, Solution]] = {}
 
@@ -163,13 +174,16 @@ class _Search:
         fits = {columns: self._fit(columns, start) for columns in candidates}
         best, *others = sorted(fits, key=lambda columns: fits[columns].value)
         lead = {columns: fits[columns].value - fits[best].value for columns in others}
-        return best, [one for one in others if lead[one] < self.error(fits[one].terms - fits[best].terms)]
+        return best, [one for one in others if lead[one] < self._error(one, best)]
 
     def _change(self, old: Columns, new: Columns) -> tuple[float, float]:
         if old in self.settled and new in self.settled:
             return self._exact_value(new) - self._exact_value(old), 0.0
-        before, after = self.fitted[old], self.fitted[new]
-        return after.value - before.value, self.error(after.terms - before.terms)
+        return self.fitted[new].value - self.fitted[old].value, self._error(old, new)
+
+    def _error(self, one: Columns, other: Columns) -> float:
+        parameters = (len(feature_places(self.problem, one ^ other)) - 1) * self.problem.encoding.outputs
+        return self.error(self.fitted[one].terms - self.fitted[other].terms, parameters)
 
     def _fit(self, columns: Columns, start: Floats | None) -> _Fitted:
         if columns not in self.fitted:
@@ -189,10 +203,10 @@ class _Search:
         """Return the criterion for this summed loss, but for a constant, and its slope in that sum."""
         problem = self.problem
         places = feature_places(problem, columns)[: None if self.has_intercept else -1]
-        rank = np.count_nonzero(np.linalg.eigvalsh(self.correlations[np.ix_(places, places)]) > 1e-12)
+        rank = int(np.count_nonzero(np.linalg.svd(self.triangle[:, places], compute_uv=False) > DEPENDENT))
         is_multiclass = problem.encoding.classes is not None and problem.encoding.positive is None
-        cost = self.price * int(rank) * (problem.encoding.outputs - is_multiclass)
-        cost += PARSIMONY * max(len(columns) + self.has_intercept - int(rank), 0)
+        cost = self.price * rank * (problem.encoding.outputs - is_multiclass)
+        cost += PARSIMONY * max(len(columns) + self.has_intercept - rank, 0)
         if not problem.objective.loss.quadratic:
             return 2 * total + cost, 2.0
         total = max(total, 1e-24 * self.block.sum(self.block.y**2), 1e-300)  # below this, a fit is perfect
@@ -220,29 +234,3 @@ def _moves(current: Columns, columns: Sequence[str], direction: str) -> Iterator
             yield current - {column}, ("drop", column)
         elif column not in current and direction != "backward":
             yield current | {column}, ("add", column)
-
-
-class _SamplingError:
-    """How far the coreset's weighted sum of some terms may be from their sum over all rows.
-
-    Where the coreset's gap is known, it bounds the error of the gradient at its fit. So the part of the terms that a
-    regression on the rows' gradients explains has that bound, and only the rest has the variance of a random sample.
-    Calibrated second moments remove much of the rest too, so this errs on the high side.
-    """
-
-    def __init__(self, record: CoresetRecord) -> None:
-        problem, block = record.problem, record.problem.encoding.encode(record.rows).compact()
-        self.spread = block.weights * np.sqrt(uncertainties(problem, block))
-        self.gradients, self.reach = np.zeros((len(block), 0)), 0.0
-        if record.gap is not None and math.isfinite(record.gap) and len(block) > 4 * problem.parameters:
-            objective, solution = problem.objective, solve_coreset(problem.objective, block, True)
-            tangent = Tangent.of(objective, block, solution.beta, Centring.of(block, objective.fit_intercept))
-            self.gradients = self.spread[:, None] * tangent.gradient_terms()
-            self.reach = math.sqrt(2 * record.gap * solution.value)
-        self.regression = np.linalg.pinv(self.gradients, 1e-6)
-
-    def __call__(self, terms: Floats) -> float:
-        scaled = self.spread * terms
-        slopes = self.regression @ scaled
-        rest = float(np.linalg.norm(scaled - self.gradients @ slopes)) / math.sqrt(1 - len(slopes) / len(terms))
-        return DEVIATIONS * rest + self.reach * float(np.linalg.norm(slopes))

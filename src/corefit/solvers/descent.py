@@ -603,7 +603,9 @@ class Descent:
             if (yield from self._changes_nothing(beta, change, point)):
                 self.end = beta + change
             elif can_run_away and doubts.fading(objective.loss, self.sample, change) > 1:
-                self.runaway = -change  # rows so deep in their tail that the Hessian has lost them
+                here, further = self.sample.run(Values(objective.loss, [beta, beta - change]))
+                if further - here <= 1e-9 * here:  # rows so deep in their tail that the Hessian has lost them
+                    self.runaway = -change
 
     def _refine(self, point: Point) -> Routine[Point]:
         """Refine iteratively. Each residual is taken from the rows, so the error ends at theirs, as with QR."""

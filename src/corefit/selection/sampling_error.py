@@ -1,0 +1,63 @@
+"""How far a difference between two models' deviances on a coreset may be from that on all rows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from corefit.arrays import Floats
+from corefit.coresets.method import EXACT
+from corefit.coresets.record import CoresetRecord
+from corefit.coresets.second_moments import Tangent
+from corefit.coresets.submodels import solve_coreset
+from corefit.design.encoded import Rows
+from corefit.errors import CorefitError
+from corefit.solvers.derivatives import Derivatives
+from corefit.solvers.gram import Centring
+
+DEVIATIONS = 3
+
+
+class SamplingError:
+    """The error of the coreset's weighted sum of some terms.
+
+    Where the coreset's gap is known, it bounds the error of the gradient at its fit. So the part of the terms that a
+    regression on the rows' gradients explains has that bound, and only the rest has the variance of a random sample.
+    Calibrated second moments remove much of the rest too, so this errs on the high side.
+    """
+
+    def __init__(self, record: CoresetRecord) -> None:
+        problem, block = record.problem, record.problem.encoding.encode(record.rows).compact()
+        # A row's own weight is known only if all are 1. Otherwise each row is taken to have been drawn by chance.
+        own = float(problem.encoding.spec.weights is None and problem.summary.weight == problem.summary.rows)
+        self.spread = np.sqrt(block.weights * np.abs(block.weights - own)) * (record.guarantee != EXACT)
+        self.gradients, self.reach, self.tangent = np.zeros((len(block), 0)), 0.0, None
+        self.luck = float(self.spread @ self.spread / block.weights.sum())  # the deviance that a parameter gains by it
+        if record.gap is not None and math.isfinite(record.gap) and len(block) > 4 * problem.parameters:
+            objective, solution = problem.objective, solve_coreset(problem.objective, block, True)
+            self.tangent = Tangent.of(objective, block, solution.beta, Centring.of(block, objective.fit_intercept))
+            self.gradients = self.spread[:, None] * self.tangent.gradient_terms()
+            self.reach, self.luck = math.sqrt(2 * record.gap * solution.value), 0.0
+            self.unit = solution.value / problem.summary.weight
+        self.regression = np.linalg.pinv(self.gradients, 1e-6)
+
+    def __call__(self, terms: Floats, parameters: int) -> float:
+        """Return the error for two fits that differ in so many `parameters`, which may fit the sample's noise."""
+        scaled = self.spread * terms
+        slopes = self.regression @ scaled
+        rest = float(np.linalg.norm(scaled - self.gradients @ slopes)) / math.sqrt(1 - len(slopes) / len(terms))
+        luck = self.luck * (parameters + DEVIATIONS * math.sqrt(2 * parameters))
+        return DEVIATIONS * rest + self.reach * float(np.linalg.norm(slopes)) + luck
+
+    def require_borne_out(self, rows: Rows) -> None:
+        """Refuse rows whose gradient at the coreset's fit is far beyond what its gap allows. It takes one pass."""
+        if (tangent := self.tangent) is None:
+            return
+        task = Derivatives(tangent.objective.loss, tangent.beta, precise=True)
+        miss = tangent.centring.centred_gradient(rows.run(task).gradient - tangent.sample.run(task).gradient)
+        if not np.square(miss.ravel() @ tangent.root).sum() <= 100 * self.reach**2 + 4 * self.unit:
+            raise CorefitError(
+                "The data has the totals of this coreset's rows, but another fit. Check that the target, the weights "
+                "and the features are still in the same order."
+            )
