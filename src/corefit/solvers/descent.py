@@ -161,6 +161,7 @@ class Descent:
 
     def run(self, start: Floats, width: float = 0) -> Routine[Solution]:
         """Minimise from `start`. `width` is the first smoothing of a corner, and 0 takes a broad one."""
+        self.start_as_given = start
         start, loss = self.origin.into(start), self.objective.loss
         if isinstance(loss, NonSmoothLoss):
             self.smooth = self.objective.with_loss(SmoothedLoss(loss, width or broad_width(loss, self.sample, start)))
@@ -362,6 +363,9 @@ class Descent:
         self.best = self.end = self.next_origin = None
         self.minimum = self.lower_bound = self.floor = 0.0
         self._forget()
+        start = origin.into(self.start_as_given)
+        losses = yield from self._ask(Values(self.objective.loss, [start]))
+        self.first_value = float(losses[0]) + self.objective.penalty_value(start)
         return (yield from self._visit(beta))
 
     def _forget(self) -> None:
@@ -625,13 +629,15 @@ class Descent:
     def _changes_nothing(self, beta: Floats, change: Floats, point: Point) -> Routine[bool]:
         """Say whether the predictions bear out that `change` is along dependent columns.
 
-        The sample's are enough, unless the fit is perfect and so has no room for the rounding of the others.
+        The sample's are enough, unless the fit is perfect and so has no room for the rounding of the others, or the
+        loss may be flat in rows that the sample lacks, which the change could carry out of that stretch.
         """
         sample = self.sample
         if not self.is_held and len(sample) > 4096 and self.objective.alpha > 0:
             sample = sample.take(np.arange(0, len(sample), len(sample) // 4096 + 1))
         task = Values(self.smooth.loss, [beta, beta + change])
-        before, after = (yield from self._ask(task)) if point.exact <= self.floor else sample.run(task)
+        needs_all = point.exact <= self.floor or (self._has_no_rate and not self.objective.loss.quadratic)
+        before, after = (yield from self._ask(task)) if needs_all else sample.run(task)
         return bool(after - before <= 1e-3 * self._allowed(point) + self.floor) and (
             self._has_no_rate
             or self.objective.loss.target_domain is Domain.MANY_CLASSES
