@@ -22,6 +22,7 @@ from corefit.errors import warn
 from corefit.losses.kinked import NonSmoothLoss
 from corefit.objective import Objective
 from corefit.solvers.derivatives import Derivatives, Together
+from corefit.solvers.hessian import hessian_of
 from corefit.solvers.newton import Goal, Solution, minimise, null_beta
 
 MAX_ROUNDS = 4
@@ -95,7 +96,11 @@ def _round(
     targets = Targets(objective, importances[: len(fits)], gradients, further, [totals[own], *totals[len(fits) :]])
     block, has_further_sums = calibrated_sample(pool, scores, targets, size, draws, pool_chances=chances)
     start = solve_coreset(objective, block, True).beta
-    near = minimise(objective, context.rows, pool, start, Goal(tol / 10))
+    # The Hessian of all rows is known from close by, so a gradient may be enough for the check.
+    gram = totals[own].gram if objective.loss.convex else None
+    known = None if further is None or gram is None else hessian_of(gram, further.centring, objective, beta, pool)
+    goal = Goal(tol / 10)
+    near = minimise(objective, context.rows, pool, start, goal, subsampled_hessian=known is not None, curvature=known)
     return _Round(block, has_further_sums, near.gap_at(near.first_value, min(near.minimum, near.value)), near)
 
 

@@ -53,7 +53,7 @@ class Tangent:
     @staticmethod
     def of(objective: Objective, sample: EncodedBatch, beta: Floats, centring: Centring) -> Tangent:
         return Tangent(
-            objective, sample, beta, centring, _matrix(sample.run(Derivatives(objective.loss, beta, centring)))
+            objective, sample, beta, centring, hessian_matrix(sample.run(Derivatives(objective.loss, beta, centring)))
         )
 
     @cached_property
@@ -91,6 +91,12 @@ class Tangent:
         """Return how z and the loss's derivative change in each row along a centred direction."""
         shift = self._x @ direction.reshape(self.beta.shape)
         return shift, slope_change(self.objective.loss, self.sample.y, self._z, shift)
+
+    def expansion(self, move: Floats) -> Floats:
+        """Return each row's loss after a centred `move`, to second order."""
+        (shift, change), loss, y = self.bend(move), self.objective.loss, self.sample.y
+        slopes = loss.derivatives(y, self._z)[0] + change / 2
+        return np.asarray(loss.value(y, self._z).sum(axis=1) + np.vecdot(slopes, shift))
 
 
 @dataclass(frozen=True)
@@ -132,7 +138,10 @@ class FurtherSums:
 
     def raked(self, sample: EncodedBatch, chances: Floats, totals: Sequence[Sums], weight: float) -> Floats | None:
         """Return the weights with which `sample` has about this `weight` and these `totals`, or None on an overflow."""
-        arrays = [*(sums.gradient for sums in totals), *(_matrix(sums) for sums in totals if sums.gram is not None)]
+        arrays = [
+            *(sums.gradient for sums in totals),
+            *(hessian_matrix(sums) for sums in totals if sums.gram is not None),
+        ]
         if not all(np.isfinite(array).all() for array in arrays):
             return None
         mass = Family(np.ones((len(sample), 1)), np.array([weight]), FIRM)
@@ -141,7 +150,7 @@ class FurtherSums:
         return weights if np.isfinite(weights).all() else None
 
     def _families(self, sample: EncodedBatch, totals: Sequence[Sums]) -> Iterator[Family]:
-        near = Tangent(self.objective, sample, self.beta, self.centring, _matrix(totals[0]))
+        near = Tangent(self.objective, sample, self.beta, self.centring, hessian_matrix(totals[0]))
         far = Tangent.of(self.objective, sample, self.probes[1].beta, self.centring) if self.probes[1:] else near
         for at, (probe, sums) in enumerate(zip(self.probes, totals, strict=True)):
             tangent, losses = far if at else near, probe.loss.value(sample.y, sample.linear(probe.beta))
@@ -151,7 +160,9 @@ class FurtherSums:
         room = self.count - len(self.probes) * self.beta.size
         for probe, sums in zip(self.probes, totals, strict=True):
             if sums.gram is not None:
-                tangent = near if probe.beta is self.beta else replace(near, beta=probe.beta, hessian=_matrix(sums))
+                tangent = (
+                    near if probe.beta is self.beta else replace(near, beta=probe.beta, hessian=hessian_matrix(sums))
+                )
                 families = list(self._hessian_families(tangent, room))
                 room -= sum(len(family.totals) for family in families)
                 yield from families
@@ -178,7 +189,7 @@ class FurtherSums:
             yield Family(terms, np.concatenate([entries[j, j:] for j in leading]), SOFT)
 
 
-def _matrix(sums: Sums) -> Floats:
+def hessian_matrix(sums: Sums) -> Floats:
     matrix = None if sums.gram is None else sums.gram.matrix()
     assert matrix is not None
     return matrix

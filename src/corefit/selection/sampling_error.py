@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from corefit.arrays import Floats
+from corefit.arrays import Floats, Integers
 from corefit.coresets.method import EXACT
 from corefit.coresets.record import CoresetRecord
-from corefit.coresets.second_moments import Tangent
+from corefit.coresets.second_moments import Tangent, hessian_matrix
 from corefit.coresets.submodels import solve_coreset
 from corefit.design.encoded import Rows
 from corefit.errors import CorefitError
@@ -50,14 +51,62 @@ class SamplingError:
         luck = self.luck * (parameters + DEVIATIONS * math.sqrt(2 * parameters))
         return DEVIATIONS * rest + self.reach * float(np.linalg.norm(slopes)) + luck
 
-    def require_borne_out(self, rows: Rows) -> None:
-        """Refuse rows whose gradient at the coreset's fit is far beyond what its gap allows. It takes one pass."""
+    def misses_of(self, rows: Rows, is_checked: bool) -> Misses | None:
+        """Return what the coreset misses of the sums of `rows`, from one pass, or None if its gap is not known.
+
+        With `is_checked`, rows whose gradient is far beyond what that gap allows are refused.
+        """
         if (tangent := self.tangent) is None:
-            return
-        task = Derivatives(tangent.objective.loss, tangent.beta, precise=True)
-        miss = tangent.centring.centred_gradient(rows.run(task).gradient - tangent.sample.run(task).gradient)
-        if not np.square(miss.ravel() @ tangent.root).sum() <= 100 * self.reach**2 + 4 * self.unit:
+            return None
+        task = Derivatives(tangent.objective.loss, tangent.beta, tangent.centring)
+        exact, own = rows.run(task), tangent.sample.run(task)
+        gradient = tangent.centring.centred_gradient(exact.gradient - own.gradient).ravel()
+        if is_checked and not np.square(gradient @ tangent.root).sum() <= 100 * self.reach**2 + 4 * self.unit:
             raise CorefitError(
                 "The data has the totals of this coreset's rows, but another fit. Check that the target, the weights "
                 "and the features are still in the same order."
             )
+        return Misses(tangent, self.spread, exact.value - own.value, gradient, hessian_matrix(exact) - tangent.hessian)
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A fit's criterion with the coreset's miss added, and what is still uncertain in it."""
+
+    value: float
+    noise: Floats  # each row's share in the standard deviation
+    drift: float  # what the optimum of all rows gains on the coreset's, which is in `value` but may be off by as much
+
+    def may_beat(self, other: Corrected) -> bool:
+        error = DEVIATIONS * float(np.linalg.norm(self.noise - other.noise)) + self.drift + other.drift
+        return not self.value - other.value >= error
+
+
+@dataclass(frozen=True)
+class Misses:
+    """The loss of all rows less the coreset's, to second order about the coreset's own fit. Only the rest is noise."""
+
+    tangent: Tangent
+    spread: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+
+    def corrected(self, places: Integers, beta: Floats, value: float, terms: Floats, slope: float) -> Corrected:
+        """Correct the criterion's `value` for the fit `beta` of the features at `places`.
+
+        Each row has `terms` in it, which are `slope` times its loss.
+        """
+        tangent = self.tangent
+        move = tangent.centring.centred_step(beta - tangent.beta).ravel()
+        pull = self.hessian @ move
+        miss = self.value + float((self.gradient + pull / 2) @ move)
+        is_free = np.zeros(beta.shape, bool)
+        is_free[places] = True
+        own = np.flatnonzero(is_free & tangent.objective.free(beta))
+        hessian = (tangent.hessian + self.hessian)[np.ix_(own, own)]
+        scale = 1 / np.sqrt(np.maximum(np.diagonal(hessian), 1e-300))
+        gradient = scale * (self.gradient + pull)[own]
+        gain = float(gradient @ np.linalg.lstsq(hessian * scale * scale[:, None], gradient, rcond=1e-13)[0]) / 2
+        noise = self.spread * (terms - slope * tangent.expansion(move))
+        return Corrected(value + slope * (miss - gain), noise, slope * abs(gain))

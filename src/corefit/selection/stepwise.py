@@ -46,9 +46,7 @@ def select_columns(
     if context is not None and not is_own:
         rebuilt = within_tol(context, len(record.rows), SEARCH_GAP, warns=False)
         record = replace(record, rows=rebuilt.rows, method=rebuilt.method, gap=rebuilt.gap)
-    search = _Search(record, criterion, context)
-    if is_own and context is not None:
-        search.error.require_borne_out(context.rows)
+    search = _Search(record, criterion, context, is_own)
     chosen, steps = search.run(columns, direction)
     selection = {"criterion": criterion, "direction": direction, "steps": steps}
     if context is None:
@@ -116,15 +114,17 @@ class _Fitted:
     beta: Floats  # for all the features, with 0 for those that are left out
     value: float  # of the criterion
     terms: Floats  # what each row adds to it, for each unit of weight
+    slope: float  # of the criterion in the summed loss
 
 
 class _Search:
-    def __init__(self, record: CoresetRecord, criterion: str, context: FitContext | None) -> None:
+    def __init__(self, record: CoresetRecord, criterion: str, context: FitContext | None, is_own: bool) -> None:
         self.problem, self.rows, self.context = record.problem.with_alpha(0.0), record.rows, context
         self.block = self.problem.encoding.encode(record.rows).compact()
         self.count = self.problem.summary.weight  # a row of weight w counts as w rows
         self.price = 2.0 if criterion == "aic" else math.log(max(self.count, 1.0))
         self.error = SamplingError(record)
+        self.misses = None if context is None else self.error.misses_of(context.rows, is_own)
         # Columns are measured against their size as read, as the solver does when it tells which repeat others.
         centred = self.block.x.shifted(Centring.of(self.block, self.has_intercept).centre).with_ones()
         sizes = np.linalg.norm(self.block.x.widened().with_ones(), axis=0)
@@ -149,7 +149,7 @@ class _Search:
                 raise CorefitError("No feature is left, and there is no intercept, so there is nothing to choose.")
             best, rivals = self._leaders(list(moves), current)
             if rivals and self.context is not None:
-                best, *rivals = sorted([best, *rivals], key=self._exact_value)
+                best, *rivals = self._settle([best, *rivals])
             change, error = self._change(current, best)
             status = "decided" if not rivals else "undecided" if self.context is None else "settled"
             action, column = moves[best]
@@ -176,6 +176,17 @@ class _Search:
         lead = {columns: fits[columns].value - fits[best].value for columns in others}
         return best, [one for one in others if lead[one] < self._error(one, best)]
 
+    def _settle(self, candidates: list[Columns]) -> list[Columns]:
+        """Return them with the best on all rows first. Only those that the exact sums leave level are fitted there."""
+        level = candidates
+        if self.misses is not None:
+            places = {columns: feature_places(self.problem, columns) for columns in candidates}
+            fits = {one: self.misses.corrected(places[one], **vars(self.fitted[one])) for one in candidates}
+            leader = min(fits, key=lambda columns: fits[columns].value)
+            level = [columns for columns in fits if columns == leader or fits[columns].may_beat(fits[leader])]
+        best = level[0] if len(level) == 1 else min(level, key=self._exact_value)
+        return [best, *(columns for columns in candidates if columns != best)]
+
     def _change(self, old: Columns, new: Columns) -> tuple[float, float]:
         if old in self.settled and new in self.settled:
             return self._exact_value(new) - self._exact_value(old), 0.0
@@ -196,7 +207,7 @@ class _Search:
                 beta[places] = solve(problem.objective, block, 1e-10, near).beta
             losses = problem.objective.loss.value(self.block.y, self.block.widened().linear(beta)).sum(axis=1)
             value, slope = self._criterion(float(self.block.weights @ losses), columns)
-            self.fitted[columns] = _Fitted(beta, value, slope * losses)
+            self.fitted[columns] = _Fitted(beta, value, slope * losses, slope)
         return self.fitted[columns]
 
     def _criterion(self, total: float, columns: Columns) -> tuple[float, float]:
