@@ -7,13 +7,14 @@ different partitions, and give their rows in different orders. A shuffle's order
 from __future__ import annotations
 
 import re
+import zlib
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from corefit.arrays import is_device_array, to_host
+from corefit.arrays import Floats, is_device_array, to_host
 from corefit.engines.dask import is_collection
 from corefit.errors import CorefitError
 from corefit.io.table import Table
@@ -67,13 +68,22 @@ def steady(collection: Any) -> Any:
 
 def _varies(values: Any) -> bool:
     """Return whether the first partition, computed twice, differs. No step's name shows a user's own randomness."""
-    first = values.partitions[0]
-    one, other = (
-        to_host(own) if is_device_array(own) else np.asarray(own) for own in (first.compute(), first.compute())
-    )
-    if one.shape == other.shape and one.dtype.kind in "biuf":
-        return not np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)
-    return not np.array_equal(one.astype(str), other.astype(str))
+    import dask
+
+    digest = dask.delayed(_digest)(values.partitions[0])
+    (one, sizes), (other, _) = digest.compute(), digest.compute()
+    return one.shape != other.shape or bool((np.abs(one - other) > 1e-7 * sizes).any())
+
+
+def _digest(partition: Any) -> tuple[Floats, Floats]:
+    """Return up to 1,024 sums that change with the order of the values, and their sizes. Only these leave a worker."""
+    values = (to_host(partition) if is_device_array(partition) else np.asarray(partition)).ravel()
+    if values.dtype.kind not in "biuf":
+        values = np.array([zlib.crc32(text.encode(errors="replace")) for text in values.astype(str)])
+    terms = np.nan_to_num(values.astype(float), nan=np.pi, posinf=1e30, neginf=-1e30)
+    terms *= np.random.default_rng(0).random(len(terms))
+    bins = np.arange(len(terms)) % 1024
+    return np.bincount(bins, terms).astype(float), np.bincount(bins, np.abs(terms)).astype(float)
 
 
 def _is_per_row(value: Any) -> bool:
