@@ -70,8 +70,8 @@ def _varies(values: Any) -> bool:
     """Return whether the first partition, computed twice, differs. No step's name shows a user's own randomness."""
     import dask
 
-    digest = dask.delayed(_digest)(values.partitions[0])
-    (one, sizes), (other, _) = digest.compute(), digest.compute()
+    # Each call has a key of its own, or the scheduler could answer the second from the first.
+    (one, sizes), (other, _) = (dask.delayed(_digest, pure=False)(values.partitions[0]).compute() for _ in range(2))
     return one.shape != other.shape or bool((np.abs(one - other) > 1e-7 * sizes).any())
 
 
