@@ -20,7 +20,7 @@ from corefit.coresets.anchors import (
 )
 from corefit.coresets.method import Selection, everything
 from corefit.coresets.raking import rake
-from corefit.coresets.reservoir import objectives_across, sample_reservoir
+from corefit.coresets.reservoir import objectives_across, pool_of
 from corefit.coresets.sampling import choose
 from corefit.coresets.second_moments import QUICK, Effort, FurtherSums
 from corefit.coresets.survey import FitContext
@@ -44,11 +44,8 @@ def calibrated(context: FitContext, size: int) -> Selection:
         return everything(context, "calibrated")
     objectives = objectives_across(problem.objective, problem.settings.alphas)
     plan, draws = context.plan(size), context.draws.stage("reduce")
-    if context.count <= 2 * plan.reservoir_size:
-        reduced = reduce(context.gather(), objectives, size, draws, effort=QUICK)
-    else:
-        reservoir = sample_reservoir(context, objectives, plan)
-        reduced = reduce(reservoir.block, objectives, size, draws, reservoir.anchors, effort=QUICK)
+    pool, reservoir = pool_of(context, objectives, plan)
+    reduced = reduce(pool, objectives, size, draws, () if reservoir is None else reservoir.anchors, effort=QUICK)
     return Selection(reduced.block.batch, "calibrated", GUARANTEE)
 
 

@@ -13,7 +13,7 @@ from corefit.arrays import Floats
 from corefit.coresets.anchors import Importance, anchor_at, anchors
 from corefit.coresets.calibrated import Targets, calibrated_sample, scored
 from corefit.coresets.method import Selection, everything
-from corefit.coresets.reservoir import objectives_across, rescored, sample_reservoir
+from corefit.coresets.reservoir import objectives_across, pool_of, rescored
 from corefit.coresets.second_moments import THOROUGH, FurtherSums
 from corefit.coresets.submodels import solve_coreset, strong_omissions
 from corefit.coresets.survey import FitContext
@@ -45,13 +45,11 @@ def within_tol(context: FitContext, size: int, tol: float, warns: bool = True) -
     problem = context.problem
     problem.require_classes()
     if size >= context.count:
-        return replace(
-            everything(context, "calibrated"), gap=solve_coreset(problem.objective, context.gather(), True).gap
-        )
+        whole = everything(context, "calibrated")
+        return replace(whole, gap=solve_coreset(problem.objective, context.block(whole.rows), True).gap)
     objectives, plan = objectives_across(problem.objective, problem.settings.alphas), context.plan(size)
     own = objectives.index(problem.objective)
-    reservoir = None if context.count <= 2 * plan.reservoir_size else sample_reservoir(context, objectives, plan)
-    pool = context.gather() if reservoir is None else reservoir.block
+    pool, reservoir = pool_of(context, objectives, plan)
     fits = anchors(objectives, pool, 1e-9, () if reservoir is None else reservoir.anchors)
     rounds: list[_Round] = []
     for count in range(MAX_ROUNDS):

@@ -11,7 +11,7 @@ from corefit.arrays import Floats, Integers, is_device_array, to_host
 from corefit.coresets.anchors import anchors, class_members, constraints, is_classified
 from corefit.coresets.raking import BOUND, rake
 from corefit.coresets.record import CoresetRecord
-from corefit.coresets.reservoir import objectives_across, sample_reservoir
+from corefit.coresets.reservoir import objectives_across, pool_of
 from corefit.coresets.sampling import Listing
 from corefit.coresets.survey import FitContext, survey, warn_of_survey
 from corefit.design.batch import RawBatch
@@ -135,11 +135,8 @@ def _calibrated(context: FitContext, sample: EncodedBatch, own: Floats) -> tuple
     """Rake the sample as the default method rakes its own, to the reservoir's sums, and say what came of that."""
     problem, plan = context.problem, context.plan()
     objectives = objectives_across(problem.objective, problem.settings.alphas)
-    if context.count <= 2 * plan.reservoir_size:
-        whole, starts = context.gather(), []
-    else:
-        reservoir = sample_reservoir(context, objectives, plan)
-        whole, starts = reservoir.block, reservoir.anchors
+    whole, reservoir = pool_of(context, objectives, plan)
+    starts = () if reservoir is None else reservoir.anchors
     fits, classified = anchors(objectives, whole, 1e-9, starts), is_classified(problem.objective)
     slopes = (fit.loss.derivatives(whole.y, whole.linear(fit.beta))[0] for fit in fits)
     gradients = np.stack([whole.x.rmatmul(whole.weigh(slope)) for slope in slopes])

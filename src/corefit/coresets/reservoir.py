@@ -86,6 +86,16 @@ def sample_reservoir(context: FitContext, objectives: Sequence[Objective], plan:
     return reservoir
 
 
+def pool_of(
+    context: FitContext, objectives: Sequence[Objective], plan: FitPlan
+) -> tuple[EncodedBatch, Reservoir | None]:
+    """Return weighted rows that stand for all, and their reservoir. Rows too few to repay one are taken whole."""
+    if context.count <= 2 * plan.reservoir_size:
+        return context.gather(), None
+    reservoir = sample_reservoir(context, objectives, plan)
+    return reservoir.block, reservoir
+
+
 def rescored(
     context: FitContext, objectives: Sequence[Objective], plan: FitPlan, fits: Sequence[Importance], count: int
 ) -> Reservoir | None:

@@ -53,7 +53,7 @@ class Tangent:
     @staticmethod
     def of(objective: Objective, sample: EncodedBatch, beta: Floats, centring: Centring) -> Tangent:
         return Tangent(
-            objective, sample, beta, centring, hessian_matrix(sample.run(Derivatives(objective.loss, beta, centring)))
+            objective, sample, beta, centring, sample.run(Derivatives(objective.loss, beta, centring)).hessian()
         )
 
     @cached_property
@@ -140,7 +140,7 @@ class FurtherSums:
         """Return the weights with which `sample` has about this `weight` and these `totals`, or None on an overflow."""
         arrays = [
             *(sums.gradient for sums in totals),
-            *(hessian_matrix(sums) for sums in totals if sums.gram is not None),
+            *(sums.hessian() for sums in totals if sums.gram is not None),
         ]
         if not all(np.isfinite(array).all() for array in arrays):
             return None
@@ -150,7 +150,7 @@ class FurtherSums:
         return weights if np.isfinite(weights).all() else None
 
     def _families(self, sample: EncodedBatch, totals: Sequence[Sums]) -> Iterator[Family]:
-        near = Tangent(self.objective, sample, self.beta, self.centring, hessian_matrix(totals[0]))
+        near = Tangent(self.objective, sample, self.beta, self.centring, totals[0].hessian())
         far = Tangent.of(self.objective, sample, self.probes[1].beta, self.centring) if self.probes[1:] else near
         for at, (probe, sums) in enumerate(zip(self.probes, totals, strict=True)):
             tangent, losses = far if at else near, probe.loss.value(sample.y, sample.linear(probe.beta))
@@ -160,9 +160,7 @@ class FurtherSums:
         room = self.count - len(self.probes) * self.beta.size
         for probe, sums in zip(self.probes, totals, strict=True):
             if sums.gram is not None:
-                tangent = (
-                    near if probe.beta is self.beta else replace(near, beta=probe.beta, hessian=hessian_matrix(sums))
-                )
+                tangent = near if probe.beta is self.beta else replace(near, beta=probe.beta, hessian=sums.hessian())
                 families = list(self._hessian_families(tangent, room))
                 room -= sum(len(family.totals) for family in families)
                 yield from families
@@ -187,9 +185,3 @@ class FurtherSums:
             terms = np.hstack([near.lifted(near.bend(basis[:, j])[1]) @ basis[:, j:] for j in leading])
             entries = basis.T @ near.hessian @ basis
             yield Family(terms, np.concatenate([entries[j, j:] for j in leading]), SOFT)
-
-
-def hessian_matrix(sums: Sums) -> Floats:
-    matrix = None if sums.gram is None else sums.gram.matrix()
-    assert matrix is not None
-    return matrix

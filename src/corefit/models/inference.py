@@ -121,7 +121,7 @@ def _dispersion(
     task = _DispersionSums(objective.loss, beta)
     squares, curvatures = task.terms(sample)
     totals = np.array([squares.sum(axis=0), curvatures.sum(axis=0)])
-    roughness = np.sqrt(uncertainties(problem, sample) @ (squares / totals[0] - curvatures / totals[1]) ** 2)
+    roughness = np.sqrt(_uncertain(problem, sample) @ (squares / totals[0] - curvatures / totals[1]) ** 2)
     if rows is not None and len(sample) < problem.summary.rows and not (roughness <= CLOSE).all():
         totals, roughness = rows.run(task), 0 * totals[0]
     return np.where(roughness <= ROUGHEST_DISPERSION, totals[0] / totals[1] * problem.summary.weight / freedom, 0)
@@ -152,7 +152,7 @@ def _curvatures(problem: Problem, beta: Floats, sample: EncodedBatch) -> Floats:
 def _is_rough(problem: Problem, hessian: Hessian, centring: Centring, beta: Floats, sample: EncodedBatch) -> np.ndarray:
     """Say for each coefficient whether a few heavy rows of the sample make up its column's curvature."""
     fourth = sample.x.shifted(centring.centre).squared().squared()
-    noise = fourth.rmatmul(_curvatures(problem, beta, sample) ** 2 * uncertainties(problem, sample)[:, None])
+    noise = fourth.rmatmul(_curvatures(problem, beta, sample) ** 2 * _uncertain(problem, sample)[:, None])
     return noise > (ROUGHEST_CURVATURE * hessian.diagonal) ** 2
 
 
@@ -167,7 +167,7 @@ def is_sample_enough(problem: Problem, sample: EncodedBatch, hessian: Hessian) -
     step, numbers, beta = len(sample) // EXAMINED_ROWS + 1, len(problem.encoding.spec.numeric), hessian.beta
     if sample.categories:
         terms = _curvatures(problem, beta, sample)
-        noise = sample.x.rmatmul(terms**2 * uncertainties(problem, sample)[:, None])
+        noise = sample.x.rmatmul(terms**2 * _uncertain(problem, sample)[:, None])
         if not (noise < (CLOSE * hessian.diagonal) ** 2)[numbers:].all():
             return False
     some, outputs = sample.take(np.arange(0, len(sample), step)), beta.shape[1]
@@ -180,12 +180,12 @@ def is_sample_enough(problem: Problem, sample: EncodedBatch, hessian: Hessian) -
         columns[used] = scale[:, None] * linalg.lapack.dpotrs(factor, np.diag(scale)[:, varied], lower=True)[0]
         shares = terms[:, [k]] * x.matmul(columns) ** 2 / columns[varied, np.arange(len(varied))]
         is_whole = np.abs(shares.sum(axis=0) - 1) < 0.3
-        if not (is_whole & (uncertainties(problem, some) @ shares**2 / step < CLOSE**2)).all():
+        if not (is_whole & (_uncertain(problem, some) @ shares**2 / step < CLOSE**2)).all():
             return False
     return True
 
 
-def uncertainties(problem: Problem, sample: EncodedBatch) -> Floats:
+def _uncertain(problem: Problem, sample: EncodedBatch) -> Floats:
     """For each row of the sample, about the chance that another draw would leave it out."""
     if len(sample) >= problem.summary.rows:
         return np.zeros(len(sample))

@@ -10,7 +10,7 @@ import numpy as np
 from corefit.arrays import Floats, Integers
 from corefit.coresets.method import EXACT
 from corefit.coresets.record import CoresetRecord
-from corefit.coresets.second_moments import Tangent, hessian_matrix
+from corefit.coresets.second_moments import Tangent
 from corefit.coresets.submodels import solve_coreset
 from corefit.design.encoded import Rows
 from corefit.errors import CorefitError
@@ -66,7 +66,7 @@ class SamplingError:
                 "The data has the totals of this coreset's rows, but another fit. Check that the target, the weights "
                 "and the features are still in the same order."
             )
-        return Misses(tangent, self.spread, exact.value - own.value, gradient, hessian_matrix(exact) - tangent.hessian)
+        return Misses(tangent, self.spread, exact.value - own.value, gradient, exact.hessian() - tangent.hessian)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,12 @@ class Sums:
     exact: float  # the value of the loss before any rounding of its corner
     slack: float  # the rows' share of the duality gap that rounding opens
 
+    def hessian(self) -> Floats:
+        """Return the whole Hessian, which the pass has to have summed."""
+        matrix = None if self.gram is None else self.gram.matrix()
+        assert matrix is not None
+        return matrix
+
     def __add__(self, other: Sums) -> Sums:
         gram = None if self.gram is None or other.gram is None else self.gram + other.gram
         value, exact, slack = self.value + other.value, self.exact + other.exact, self.slack + other.slack

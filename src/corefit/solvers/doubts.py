@@ -139,10 +139,7 @@ def carried(loss: Loss, sample: EncodedBatch, hessian: Hessian, beta: Floats) ->
 
 
 def _matrix(loss: Loss, rows: EncodedBatch, beta: Floats, centring: Centring) -> Floats:
-    gram = rows.run(Derivatives(loss, beta, centring)).gram
-    matrix = None if gram is None else gram.matrix()
-    assert matrix is not None
-    return matrix
+    return rows.run(Derivatives(loss, beta, centring)).hessian()
 
 
 def is_steady(objective: Objective, sample: EncodedBatch, hessian: Hessian, point: Point, step: Step) -> bool:
